@@ -1,0 +1,59 @@
+"""Fusile: a graph goes in, and fused native code comes out.
+
+The names load on first use, so that a program pays only for the parts that it touches.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from . import lang, ops
+    from .base.dtypes import DType
+    from .base.errors import FusileError
+    from .engine.model import Model
+    from .engine.session import InferenceSession
+    from .frontend.graph.graph import Graph
+    from .frontend.graph.value import BufferValue, TensorValue
+    from .ir.expr import symbol as dim
+    from .ir.types import BufferType, TensorType
+    from .runtime.devices import CPU, Accelerator, accelerator_count
+    from .runtime.tensor import Tensor
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Accelerator": "runtime.devices:Accelerator",
+    "BufferType": "ir.types:BufferType",
+    "BufferValue": "frontend.graph.value:BufferValue",
+    "CPU": "runtime.devices:CPU",
+    "DType": "base.dtypes:DType",
+    "FusileError": "base.errors:FusileError",
+    "Graph": "frontend.graph.graph:Graph",
+    "InferenceSession": "engine.session:InferenceSession",
+    "Model": "engine.model:Model",
+    "Tensor": "runtime.tensor:Tensor",
+    "TensorType": "ir.types:TensorType",
+    "TensorValue": "frontend.graph.value:TensorValue",
+    "accelerator_count": "runtime.devices:accelerator_count",
+    "dim": "ir.expr:symbol",
+    "lang": "lang:",
+    "ops": "ops:",
+}
+
+__all__ = [
+    "CPU", "Accelerator", "BufferType", "BufferValue", "DType", "FusileError", "Graph", "InferenceSession", "Model",
+    "Tensor", "TensorType", "TensorValue", "accelerator_count", "dim", "lang", "ops",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fusile' has no attribute {name!r}")
+    module_name, attribute = _HOMES[name].split(":")
+    module = importlib.import_module(f".{module_name}", __name__)
+    globals()[name] = getattr(module, attribute) if attribute else module
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

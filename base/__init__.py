@@ -1,0 +1,1 @@
+"""Facts that every layer shares: dtypes, errors, targets and the native calling convention."""

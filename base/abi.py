@@ -1,0 +1,81 @@
+"""The structures that compiled code shares with its caller.
+
+Code generation reads its field offsets from these classes, so there is one definition.
+A program is `int32 run(CallState*, TensorDescriptor* inputs, TensorDescriptor* outputs)`, and 0 is success.
+"""
+
+import ctypes
+
+from .limits import ALIGNMENT, MAX_RANK, MAX_THREADS
+
+ENTRY_POINT = "fusile_run"
+POOL_ENTRY_POINT = "fusile_parallel_for"
+SERVICES_VERSION = 1
+ERROR_BYTES = 2048
+
+
+class TensorDescriptor(ctypes.Structure):
+    """A dense row-major tensor. The program allocates each output and fills in its descriptor."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("dtype", ctypes.c_int32),
+        ("rank", ctypes.c_int32),
+        ("shape", ctypes.c_int64 * MAX_RANK),
+    )
+
+
+class Services(ctypes.Structure):
+    """How a program reaches the outside. Later versions only append fields."""
+
+    _fields_ = (
+        ("version", ctypes.c_int64),
+        ("threads", ctypes.c_int64),
+        ("pool", ctypes.c_void_p),
+        ("parallel_for", ctypes.c_void_p),  # void (pool, void (*task)(closure, index, worker), closure, count)
+        ("allocate", ctypes.c_void_p),  # void* (alignment, bytes)
+        ("release", ctypes.c_void_p),  # void (pointer)
+    )
+
+
+class CallState(ctypes.Structure):
+    """What one call at a time may use. The workspace stays allocated between calls."""
+
+    _fields_ = (
+        ("services", ctypes.c_void_p),
+        ("constants", ctypes.c_void_p),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_int64),
+        ("failed_check", ctypes.c_int64),  # The status word: 1 + the number of a kernel's failed check.
+        ("failed_value", ctypes.c_int64),
+        ("error", ctypes.c_char * ERROR_BYTES),
+    )
+
+
+class PoolQueue(ctypes.Structure):
+    """One thread's share of a job's tasks, on a cache line of its own."""
+
+    _fields_ = (
+        ("unclaimed", ctypes.c_int64),
+        ("end", ctypes.c_int64),
+        ("padding", ctypes.c_char * (ALIGNMENT - 16)),
+    )
+
+
+class Pool(ctypes.Structure):
+    """The thread pool's state. All zeros but for `threads` is a pool whose workers have not started."""
+
+    _fields_ = (
+        ("threads", ctypes.c_int64),
+        ("started", ctypes.c_int64),
+        ("last_worker", ctypes.c_int64),
+        ("busy", ctypes.c_int64),
+        ("task", ctypes.c_void_p),
+        ("closure", ctypes.c_void_p),
+        ("sleepers", ctypes.c_int64),
+        ("epoch", ctypes.c_int32),  # The futex word: counts jobs.
+        ("unused", ctypes.c_int32),
+        ("unfinished", ctypes.c_int64),
+        ("padding", ctypes.c_char * (ALIGNMENT - 8)),
+        ("queues", PoolQueue * MAX_THREADS),
+    )

@@ -1,0 +1,115 @@
+"""Element types and their promotion rules."""
+
+from __future__ import annotations
+
+import builtins
+import enum
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from .errors import FusileError
+
+Number = builtins.bool | int | float
+
+
+class DType(enum.Enum):
+    """An element type. The value is ONNX's number for it, which the native interface uses too."""
+
+    bool = 9
+    int8 = 3
+    int16 = 5
+    int32 = 6
+    int64 = 7
+    uint8 = 2
+    uint16 = 4
+    uint32 = 12
+    uint64 = 13
+    float16 = 10
+    bfloat16 = 16
+    float32 = 1
+    float64 = 11
+
+    def __init__(self, _code: int) -> None:
+        name = self._name_
+        self.numpy: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+        self.itemsize: int = self.numpy.itemsize
+        self.bits: int = 1 if name == "bool" else 8 * self.itemsize
+        self.is_float = "float" in name
+        self.is_signed = name.startswith("int")
+        self.is_unsigned = name.startswith("uint")
+        self.is_integer = self.is_signed or self.is_unsigned
+
+    def __repr__(self) -> str:
+        return f"DType.{self.name}"
+
+    def __str__(self) -> str:
+        return self.name
+
+    @staticmethod
+    def of(spelling: Any) -> DType:
+        """The DType for a DType, a NumPy dtype or a name."""
+        if isinstance(spelling, DType):
+            return spelling
+        try:
+            if spelling is not None:
+                return _BY_NUMPY[np.dtype(spelling).newbyteorder("=")]
+        except (TypeError, KeyError):
+            pass
+        raise FusileError(f"{spelling!r} is not a supported dtype; use one of {', '.join(map(str, DType))}")
+
+    @property
+    def accumulator(self) -> DType:
+        """The type that arithmetic is done in: float32 for the 16-bit floats."""
+        return DType.float32 if self.is_float and self.bits == 16 else self
+
+    @property
+    def signless(self) -> DType:
+        """The type as scalar IR holds it: integers are signed there, and ops carry the sign."""
+        return DType[self.name.removeprefix("u")]
+
+    @property
+    def lowest(self) -> Number:
+        if self is DType.bool:
+            return False
+        return -np.inf if self.is_float else int(np.iinfo(self.numpy).min)
+
+    @property
+    def highest(self) -> Number:
+        if self is DType.bool:
+            return True
+        return np.inf if self.is_float else int(np.iinfo(self.numpy).max)
+
+    def coerce(self, number: Number) -> Number:
+        """A Python number as this type holds it. Floats round; an integer must fit."""
+        if self is DType.bool:
+            return builtins.bool(number)
+        if self.is_float:
+            with np.errstate(over="ignore"):
+                return float(np.float64(number).astype(self.numpy))
+        if not self.lowest <= number <= self.highest:
+            raise FusileError(f"{number} does not fit in {self}; cast the other operand to a wider type")
+        return int(number)
+
+
+_BY_NUMPY = {dtype.numpy: dtype for dtype in DType}
+
+
+def integer_type(bits: int, *, signed: builtins.bool = True) -> DType:
+    return DType[f"{'' if signed else 'u'}int{bits}"]
+
+
+def promote(first: DType, second: DType) -> DType:
+    """The array API standard's result type for two operands."""
+    if first is second:
+        return first
+    if first.is_float and second.is_float:
+        return DType.float32 if first.bits == second.bits else max(first, second, key=lambda dtype: dtype.bits)
+    if first.is_integer and second.is_integer:
+        if first.is_signed == second.is_signed:
+            return max(first, second, key=lambda dtype: dtype.bits)
+        signed, unsigned = (first, second) if first.is_signed else (second, first)
+        if unsigned.bits < 64:
+            return integer_type(max(signed.bits, 2 * unsigned.bits))
+    raise FusileError(f"{first} and {second} have no common type; cast one operand with astype")

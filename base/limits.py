@@ -1,0 +1,19 @@
+"""Fixed limits, each with its reason."""
+
+# The native tensor descriptor has this many shape slots. Intermediates may have any rank.
+MAX_RANK = 8
+
+# Workspace slices, outputs and weights start on a cache line.
+ALIGNMENT = 64
+
+# A `lang.local` lives on the stack of whichever thread runs the kernel.
+MAX_LOCAL_BYTES = 32 * 1024
+
+# Constants with more elements than this print as references into a weights file.
+MAX_INLINE_ELEMENTS = 128
+
+# More threads than this are a mistake, and the pool has one slot for each.
+MAX_THREADS = 1024
+
+# Sizes and offsets are signed 64-bit numbers, with room left for sums of them.
+MAX_TENSOR_BYTES = 2**56

@@ -1,0 +1,50 @@
+"""The safetensors format: an 8-byte length, a JSON table of that length, then the tensors' bytes."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from .arrays import Array, densified
+from .dtypes import DType
+from .errors import FusileError
+from .files import write_atomically
+
+_CODES = {
+    dtype: {DType.bool: "BOOL", DType.bfloat16: "BF16"}.get(dtype, f"{dtype.name[0].upper()}{dtype.bits}")
+    for dtype in DType
+}
+_DTYPES = {code: dtype for dtype, code in _CODES.items()}
+
+
+def save(path: Path, arrays: Mapping[str, Array]) -> None:
+    table: dict[str, object] = {}
+    contents: list[memoryview] = []
+    offset = 0
+    # The widest elements go first, which keeps every tensor aligned.
+    for name, array in sorted(arrays.items(), key=lambda entry: -entry[1].itemsize):
+        span = [offset, offset := offset + array.nbytes]
+        table[name] = {"dtype": _CODES[DType.of(array.dtype)], "shape": array.shape, "data_offsets": span}
+        contents.append(densified(array).reshape(-1).view(np.uint8).data)
+    header = json.dumps(table).encode()
+    header += b" " * (-len(header) % 8)
+    write_atomically(path, [len(header).to_bytes(8, "little"), header, *contents])
+
+
+def load(path: Path) -> dict[str, Array]:
+    try:
+        raw = np.fromfile(path, np.uint8)
+        start = 8 + int.from_bytes(raw[:8].tobytes(), "little")
+        table = json.loads(raw[8:start].tobytes())
+        table.pop("__metadata__", None)
+        return {
+            name: raw[start:][slice(*entry["data_offsets"])].view(_DTYPES[entry["dtype"]].numpy).reshape(entry["shape"])
+            for name, entry in table.items()
+        }
+    except OSError as error:
+        raise FusileError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise FusileError(f"{path} is cut short, or is not a safetensors file") from None

@@ -1,0 +1,67 @@
+"""What the compiler knows about a machine."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .errors import FusileError
+
+_KIB = 1024
+
+
+@dataclass(frozen=True)
+class Target:
+    """A CPU to compile for. Kernels derive their tile sizes from it."""
+
+    name: str
+    triple: str
+    cpu: str
+    features: frozenset[str]
+    missing: frozenset[str] = frozenset()  # Features to leave unused, even if the CPU's name implies them.
+    l1_bytes: int = 32 * _KIB
+    l2_bytes: int = 512 * _KIB
+    is_gpu: bool = False
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def vector_bytes(self) -> int:
+        if "avx512f" in self.features:
+            return 64
+        return 32 if "avx2" in self.features else 16
+
+    @property
+    def vector_registers(self) -> int:
+        return 16 if self.is_x86 and "avx512f" not in self.features else 32
+
+    @property
+    def converts_float16(self) -> bool:
+        """Whether there are instructions between float16 and float32."""
+        return not self.is_x86 or "f16c" in self.features
+
+    def lanes(self, itemsize: int) -> int:
+        """How many elements of this size fill a vector register."""
+        return self.vector_bytes // itemsize
+
+
+_X86 = "x86_64-unknown-linux-gnu"
+_V3 = frozenset({"avx", "avx2", "fma", "f16c", "bmi", "bmi2"})
+_V4 = _V3 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
+
+NAMED_TARGETS = {
+    target.name: target
+    for target in (
+        Target("x86-64", _X86, "x86-64", frozenset(), l2_bytes=256 * _KIB),
+        Target("x86-64-v3", _X86, "x86-64-v3", _V3),
+        Target("x86-64-v4", _X86, "x86-64-v4", _V4, l2_bytes=1024 * _KIB),
+        Target("aarch64", "aarch64-unknown-linux-gnu", "generic", frozenset({"neon"}), l1_bytes=64 * _KIB),
+    )
+}
+
+
+def named_target(name: str) -> Target:
+    if name not in NAMED_TARGETS:
+        raise FusileError(f"unknown target {name!r}; the targets are host, {', '.join(NAMED_TARGETS)}")
+    return NAMED_TARGETS[name]

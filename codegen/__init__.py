@@ -1,0 +1,1 @@
+"""Kernel and host IR to LLVM IR, and LLVM IR to machine code."""

@@ -1,0 +1,191 @@
+"""The host program as one LLVM function, with the interface in `base.abi`."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+
+from ..base.abi import ENTRY_POINT, ERROR_BYTES, CallState, Services, TensorDescriptor
+from ..base.dtypes import DType
+from ..base.errors import FusileError
+from ..base.limits import ALIGNMENT
+from ..base.target import Target
+from ..ir import host, kernel
+from ..ir.attributes import type_of
+from ..ir.expr import Dim, format_shape
+from .expressions import CheckedExpressions
+from .kernels import emit_kernel
+from .llvm import I32, I64, POINTER, VOID, Emitter, Value, ir
+
+
+def emit_module(module: ModuleOp, target: Target) -> Any:
+    """The LLVM module of a model that has been through the pipeline."""
+    program = host.program_of(module)
+    result = ir.Module("fusile")
+    result.triple = target.triple
+    launches = [op for op in program.block.ops if isinstance(op, host.LaunchOp)]
+    in_place = {op.kernel.data for op in launches if len(set(op.operands)) < len(op.operands)}
+    kernels = {
+        title: (emit_kernel(result, code, distinct_arguments=title not in in_place), code.symbols)
+        for title, code in kernel.kernels_of(module).items()
+    }
+    _Program(result, program, kernels).emit_all()
+    return result
+
+
+def constants_of(program: host.ProgramOp) -> list[host.ConstantOp]:
+    """The constants in the order of the table of pointers that the program is given."""
+    return [op for op in program.block.ops if isinstance(op, host.ConstantOp)]
+
+
+class _Program:
+    def __init__(self, module: Any, program: host.ProgramOp, kernels: dict[str, Any]) -> None:
+        self.emit = emit = Emitter(module, ENTRY_POINT, I32, [POINTER] * 3, exported=True)
+        # It runs once per call, so time spent optimising it would never be won back.
+        emit.function.attributes.add("noinline")
+        emit.function.attributes.add("optnone")
+        self.program, self.kernels = program, kernels
+        self.state, self.inputs, self.outputs = emit.function.args
+        self.services = emit.get_field(self.state, CallState.services, POINTER)
+        self.sizes = CheckedExpressions(emit)
+        self.sizes.values[kernel.THREADS.atom] = emit.get_field(self.services, Services.threads)  # type: ignore[index]
+        self.memory: dict[SSAValue, Value] = {}
+        self.constants = {op: number for number, op in enumerate(constants_of(program))}
+        self.workspace: Value = None
+        self.failure = emit.append_basic_block("failure")
+
+    def emit_all(self) -> None:
+        emit = self.emit
+        count = sum(isinstance(op, host.OutputOp) for op in self.program.block.ops)
+        results = [self._descriptor(self.outputs, position) for position in range(count)]
+        for descriptor in results:
+            emit.set_field(descriptor, TensorDescriptor.data, POINTER(None))
+        emit.set_field(self.state, CallState.failed_check, I64(0))
+        for op in self.program.block.ops:
+            self.memory.update(zip(op.results, [self._emit_op(op)], strict=False))
+        emit.ret(I32(0))
+        emit.position_at_end(self.failure)
+        for descriptor in results:
+            self._release(emit.get_field(descriptor, TensorDescriptor.data, POINTER))
+        emit.ret(I32(1))
+
+    def _emit_op(self, op: Operation) -> Value:
+        emit = self.emit
+        match op:
+            case host.InputOp():
+                return self._input(op)
+            case host.BindOp():
+                descriptor = self._descriptor(self.inputs, op.input.owner.get("position"))  # type: ignore[union-attr]
+                self.sizes.values[op.bound] = emit.load(self._size_slot(descriptor, op.axis.data), typ=I64)
+            case host.LetOp():
+                self.sizes.values[op.bound] = self.sizes(op.value.data)
+            case host.AssertOp():
+                holds = emit.icmp_signed(op.relation.data, self.sizes(op.lhs.data), self.sizes(op.rhs.data))
+                self._fail_if(emit.not_(holds), op.message.data, [*map(self.sizes, op.values.data)])
+            case host.ConstantOp():
+                table = emit.get_field(self.state, CallState.constants, POINTER)
+                return emit.load(emit.at(table, self.constants[op], POINTER), typ=POINTER)
+            case host.OutputOp():
+                return self._output(op)
+            case host.WorkspaceOp():
+                self._reserve_workspace(op.size.data)
+            case host.SliceOp():
+                return emit.at(self.workspace, self.sizes(op.offset.data))
+            case host.LaunchOp():
+                self._launch(op)
+            case _:
+                raise FusileError(f"there is no machine code for {op.name}; a pass that lowers it is missing")
+        return None
+
+    def _descriptor(self, table: Value, position: int) -> Value:
+        return self.emit.at(table, position * ctypes.sizeof(TensorDescriptor))
+
+    def _size_slot(self, descriptor: Value, axis: int) -> Value:
+        return self.emit.at(descriptor, TensorDescriptor.shape.offset + 8 * axis)
+
+    def _fail_if(self, condition: Value, message: str, values: Sequence[Value] = ()) -> None:
+        """Each of the message's last `{}`s takes one of the values, which are i64s and C strings."""
+        emit = self.emit
+        first, *pieces = message.replace("%", "%%").rsplit("{}", len(values))
+        pattern = first + "".join(
+            ("%s" if x.type == POINTER else "%lld") + piece for x, piece in zip(values, pieces, strict=True)
+        )
+        with emit.if_then(condition, likely=False):
+            buffer = emit.at(self.state, CallState.error.offset)
+            emit.external("snprintf", I32, [buffer, I64(ERROR_BYTES), emit.text(pattern), *values], fixed=3)
+            emit.branch(self.failure)
+
+    def _input(self, op: host.InputOp) -> Value:
+        emit, declared, name = self.emit, type_of(op.result), op.title.data
+        descriptor = self._descriptor(self.inputs, op.position.data)
+        code, rank = (
+            emit.sext(emit.get_field(descriptor, x, I32), I64) for x in (TensorDescriptor.dtype, TensorDescriptor.rank)
+        )
+        wrong_type = emit.icmp_signed("!=", code, I64(declared.dtype.value))
+        self._fail_if(wrong_type, f"input {name!r} must be {declared.dtype}, but it is {{}}", [self._dtype_name(code)])
+        wanted = f"input {name!r} must have rank {declared.rank}, as in {format_shape(declared.shape)}"
+        self._fail_if(emit.icmp_signed("!=", rank, I64(declared.rank)), wanted + ", but it has rank {}", [rank])
+        return emit.get_field(descriptor, TensorDescriptor.data, POINTER)
+
+    def _dtype_name(self, code: Value) -> Value:
+        emit, width = self.emit, 16
+        known = {dtype.value: dtype.name for dtype in DType}
+        names = "".join(known.get(number, "an unknown type").ljust(width, "\0") for number in range(max(known) + 2))
+        if "dtype_names" not in emit.module.globals:
+            emit.global_constant(ir.ArrayType(ir.IntType(8), len(names))(bytearray(names.encode())), "dtype_names")
+        row = emit.intrinsic("umin", [code, I64(max(known) + 1)])
+        return emit.at(emit.module.globals["dtype_names"], emit.mul(row, I64(width)))
+
+    def _allocate(self, size: Value, what: str) -> Value:
+        emit = self.emit
+        rounded = emit.and_(emit.add(size, I64(ALIGNMENT)), I64(-ALIGNMENT))  # Never 0, which may give no pointer.
+        allocate = emit.get_field(self.services, Services.allocate, POINTER)
+        memory = emit.call_pointer(allocate, POINTER, [I64(ALIGNMENT), rounded])
+        self._fail_if(
+            emit.icmp_unsigned("==", memory, POINTER(None)), f"out of memory: {what} needs {{}} bytes", [size]
+        )
+        return memory
+
+    def _release(self, memory: Value) -> None:
+        self.emit.call_pointer(self.emit.get_field(self.services, Services.release, POINTER), VOID, [memory])
+
+    def _byte_count(self, size: Dim, what: str) -> Value:
+        count = self.sizes(size)
+        self._fail_if(self.sizes.overflowed, f"the inputs' sizes make {what} too large to address")
+        return count
+
+    def _output(self, op: host.OutputOp) -> Value:
+        emit, declared, what = self.emit, type_of(op.result), f"output {op.title.data!r}"
+        descriptor = self._descriptor(self.outputs, op.position.data)
+        for axis, size in enumerate(declared.shape):
+            emit.store(self.sizes(size), self._size_slot(descriptor, axis))
+        memory = self._allocate(self._byte_count(declared.size * declared.dtype.itemsize, what), what)
+        emit.set_field(descriptor, TensorDescriptor.data, memory)
+        emit.set_field(descriptor, TensorDescriptor.dtype, I32(declared.dtype.value))
+        emit.set_field(descriptor, TensorDescriptor.rank, I32(declared.rank))
+        return memory
+
+    def _reserve_workspace(self, size: Dim) -> None:
+        emit, state = self.emit, self.state
+        needed = self._byte_count(size, "the workspace")
+        with emit.if_then(emit.icmp_signed(">", needed, emit.get_field(state, CallState.workspace_bytes))):
+            self._release(emit.get_field(state, CallState.workspace, POINTER))
+            emit.set_field(state, CallState.workspace, POINTER(None))
+            emit.set_field(state, CallState.workspace_bytes, I64(0))
+            emit.set_field(state, CallState.workspace, self._allocate(needed, "the workspace"))
+            emit.set_field(state, CallState.workspace_bytes, needed)
+        self.workspace = emit.get_field(state, CallState.workspace, POINTER)
+
+    def _launch(self, op: host.LaunchOp) -> None:
+        emit = self.emit
+        function, symbols = self.kernels[op.kernel.data]
+        emit.call(
+            function, [self.state, *(self.memory[x] for x in op.operands), *(self.sizes(s.expr) for s in symbols)]
+        )
+        for number, (message, limit) in enumerate(zip(op.get("checks") or (), op.get("limits") or (), strict=True)):
+            failed = emit.icmp_signed("==", emit.get_field(self.state, CallState.failed_check), I64(number + 1))
+            self._fail_if(failed, message, [emit.get_field(self.state, CallState.failed_value), self.sizes(limit)])

@@ -1,0 +1,47 @@
+"""Where models are compiled and loaded."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ..base.errors import FusileError
+from ..base.limits import MAX_THREADS
+from ..runtime.devices import CPU, Device
+from .model import Model
+
+
+class InferenceSession:
+    """A device and a thread count. By default, the CPU and all the cores that this process may use."""
+
+    def __init__(self, devices: Sequence[Device] | None = None, num_threads: int | None = None) -> None:
+        chosen = [CPU()] if devices is None else devices
+        if not isinstance(chosen, list | tuple) or len(chosen) != 1 or not isinstance(chosen[0], Device):
+            raise FusileError(f"devices must be a list of one device, such as [CPU()], but it is {devices!r}")
+        threads = min(len(os.sched_getaffinity(0)), MAX_THREADS) if num_threads is None else num_threads
+        if isinstance(threads, bool) or not hasattr(threads, "__index__") or not 1 <= threads <= MAX_THREADS:
+            raise FusileError(f"num_threads must be an integer from 1 to {MAX_THREADS}, but it is {num_threads!r}")
+        self.devices = list(chosen)
+        self.num_threads = int(threads)
+
+    def load(
+        self,
+        source: Any,
+        custom_ops_path: str | os.PathLike[str] | None = None,
+        input_shapes: Mapping[str, Sequence[int]] | None = None,
+        pipeline: Iterable[Any] | None = None,
+    ) -> Model:
+        """Compile a `Graph`, an `onnx.ModelProto`, or a `.onnx`, `.onnxtxt` or `.mlir` file.
+
+        `custom_ops_path` is a Python file or package that defines ops. `input_shapes` pins symbolic sizes.
+        `pipeline` replaces the passes.
+        """
+        # The compiler is imported only when something has to be compiled.
+        from ..codegen.machine import host_target
+        from .loading import build_model, load_python
+        from .sources import import_source
+
+        if custom_ops_path is not None:
+            load_python(custom_ops_path)
+        return build_model(import_source(source, input_shapes), host_target(), self.num_threads, pipeline)

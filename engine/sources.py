@@ -1,0 +1,59 @@
+"""Everything that a session can load, as graph IR."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..base.errors import FusileError
+from ..frontend.graph.graph import Graph
+from ..frontend.lang.op import Op
+from ..ir.module import load_module
+from ..ir.pinning import pin_input_shapes
+from ..ir.view_guards import guard_views
+
+InputShapes = Mapping[str, Sequence[int]]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A module that is the caller's to change, and the ops that were called by object in it."""
+
+    module: ModuleOp
+    custom_ops: Mapping[str, Op] = field(default_factory=dict)
+
+
+def import_source(source: Any, input_shapes: InputShapes | None = None) -> Source:
+    if input_shapes is not None and not isinstance(input_shapes, Mapping):
+        raise FusileError(f"input_shapes must map names to shapes, as in {{'x': (1, 128)}}, but it is {input_shapes!r}")
+    shapes = input_shapes or {}
+    if isinstance(source, str | os.PathLike):
+        path = Path(source)
+        if not path.is_file():
+            raise FusileError(f"cannot load {path}: {'it is a folder' if path.is_dir() else 'there is no such file'}")
+        try:
+            if path.suffix.lower() == ".mlir":
+                module = load_module(path)
+                guard_views(module)
+                return Source(pin_input_shapes(module, shapes))
+            from ..frontend.onnx import import_file
+
+            return Source(import_file(path, shapes)._module)
+        except OSError as error:
+            raise FusileError(f"cannot read {error.filename or path}: {error.strerror}") from None
+    if isinstance(source, Graph):
+        return Source(pin_input_shapes(source._finished_module().clone(), shapes), source._custom_ops)
+    if "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto):
+        from ..frontend.onnx import import_model
+
+        return Source(import_model(source, shapes)._module)
+    raise FusileError(
+        f"cannot load a {type(source).__name__}; give a Graph, an onnx.ModelProto, or the path of a .onnx, .onnxtxt or "
+        ".mlir file"
+    )

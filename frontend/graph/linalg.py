@@ -1,0 +1,39 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...base.dtypes import promote
+from ...base.errors import FusileError
+from ...ir import graph
+from ...ir.expr import format_shape
+from .broadcasting import agree, broadcast_shapes, stretch
+from .elementwise import NUMERIC, astype, check_kind
+from .operation import operation
+from .primitives import add_op, as_tensor, make_view, tensor_attr
+from .value import TensorValue
+from .views import expand_dims, reshape, squeeze
+
+
+@operation
+def matmul(x1: Any, x2: Any, /) -> TensorValue:
+    """`x1 @ x2`, with NumPy's rules for vectors and for batches. 16-bit floats accumulate in float32."""
+    a, b = as_tensor(x1), as_tensor(x2)
+    operands = f"{format_shape(a.shape)} @ {format_shape(b.shape)}"
+    if a.ndim == 0 or b.ndim == 0:
+        raise FusileError(f"an operand has rank 0: {operands}; use * to scale")
+    dtype = promote(a.dtype, b.dtype)
+    check_kind(dtype, NUMERIC)
+    vector_axes = [axis for axis, operand in ((-2, a), (-1, b)) if operand.ndim == 1]
+    a = astype(expand_dims(a, 0) if a.ndim == 1 else a, dtype)
+    b = astype(expand_dims(b, 1) if b.ndim == 1 else b, dtype)
+    depth = agree(a.shape[-1], b.shape[-2], f"the inner dimensions differ: {operands}")
+    batch = broadcast_shapes([a.shape[:-2], b.shape[:-2]])
+    rows, columns = a.shape[-2], b.shape[-1]
+    a = stretch(make_view(a, (*a.shape[:-1], depth), lambda at: at), (*batch, rows, depth))
+    b = make_view(b, (*b.shape[:-2], depth, columns), lambda at: at)
+    shared = all(size == 1 for size in b.shape[:-2])
+    b = reshape(b, (depth, columns)) if shared else stretch(b, (*batch, depth, columns))
+    (result,) = add_op(graph.MatmulOp.make([a._ssa, b._ssa], [tensor_attr(dtype, (*batch, rows, columns))]))
+    return squeeze(result, vector_axes)

@@ -1,0 +1,104 @@
+"""Turn `break`, `continue` and `return` into flags, so that only structured control flow is left.
+
+if x < 0:                      if x < 0:
+    return 0                       result = 0; returned = True
+return f(x)           ==>      if not returned:
+                                   result = f(x); returned = True
+"""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from dataclasses import dataclass
+
+PREFIX = "fusile__"
+FLAG_PREFIX = f"{PREFIX}left_"
+RETURNED = f"{FLAG_PREFIX}function"
+RESULT = f"{PREFIX}result"
+
+
+@dataclass(frozen=True)
+class _Loop:
+    stopped: str  # Set by `break` and `return`.
+    skipping: str  # Set by those and by `continue`.
+
+
+def _assign(name: str, value: ast.expr | bool | None, origin: ast.AST) -> ast.stmt:
+    expression = value if isinstance(value, ast.expr) else ast.Constant(value)
+    return ast.copy_location(ast.Assign([ast.Name(name, ast.Store())], expression), origin)
+
+
+def _unless(flag: str, body: list[ast.stmt]) -> ast.stmt:
+    return ast.copy_location(ast.If(ast.UnaryOp(ast.Not(), ast.Name(flag, ast.Load())), body, []), body[0])
+
+
+def _contains(node: ast.AST, kinds: tuple[type, ...]) -> bool:
+    """Whether a jump of these kinds leaves `node`."""
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.ClassDef):
+        return False
+    if isinstance(node, ast.For | ast.While):
+        inner = tuple(kind for kind in kinds if kind is ast.Return)
+        return any(_contains(child, inner) for child in node.body) or any(_contains(c, kinds) for c in node.orelse)
+    return isinstance(node, kinds) or any(_contains(child, kinds) for child in ast.iter_child_nodes(node))
+
+
+def stop_flag(loop: ast.For | ast.While) -> str | None:
+    """The flag that ends a loop early, if it has one."""
+    return getattr(loop, "stop_flag", None)
+
+
+def remove_jumps(body: list[ast.stmt]) -> list[ast.stmt]:
+    """A function's body, with at most one `return`, at its end."""
+    early = any(
+        _contains(statement, (ast.Return,)) for statement in body[: -1 if isinstance(body[-1], ast.Return) else None]
+    )
+    lowered = _Lowering(early).block(body, ())
+    if not early:
+        return lowered
+    start = [_assign(RETURNED, False, body[0]), _assign(RESULT, None, body[0])]
+    return [*start, *lowered, ast.copy_location(ast.Return(ast.Name(RESULT, ast.Load())), body[-1])]
+
+
+class _Lowering:
+    def __init__(self, lower_returns: bool) -> None:
+        self.jumps = (ast.Break, ast.Continue, *([ast.Return] if lower_returns else []))
+        self.numbers = itertools.count()
+
+    def block(self, statements: list[ast.stmt], loops: tuple[_Loop, ...]) -> list[ast.stmt]:
+        lowered: list[ast.stmt] = []
+        for position, statement in enumerate(statements):
+            jumps = _contains(statement, self.jumps)
+            lowered += self.statement(statement, loops)
+            if jumps and (rest := statements[position + 1 :]):
+                return [*lowered, _unless(loops[-1].skipping if loops else RETURNED, self.block(rest, loops))]
+        return lowered
+
+    def statement(self, node: ast.stmt, loops: tuple[_Loop, ...]) -> list[ast.stmt]:
+        if isinstance(node, ast.Continue):
+            return [_assign(loops[-1].skipping, True, node)]
+        if isinstance(node, ast.Break):
+            return [_assign(flag, True, node) for flag in (loops[-1].skipping, loops[-1].stopped)]
+        if isinstance(node, ast.Return) and ast.Return in self.jumps:
+            flags = [RETURNED, *(flag for loop in loops for flag in (loop.skipping, loop.stopped))]
+            return [_assign(RESULT, node.value, node), *(_assign(flag, True, node) for flag in flags)]
+        if isinstance(node, ast.For | ast.While):
+            return self.loop(node, loops)
+        if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            for holder in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
+                for field in ("body", "orelse", "finalbody"):
+                    if getattr(holder, field, None):
+                        setattr(holder, field, self.block(getattr(holder, field), loops))
+        return [node]
+
+    def loop(self, node: ast.For | ast.While, loops: tuple[_Loop, ...]) -> list[ast.stmt]:
+        number = next(self.numbers)
+        loop = _Loop(f"{FLAG_PREFIX}loop{number}", f"{FLAG_PREFIX}iteration{number}")
+        stops = any(_contains(statement, (ast.Break, ast.Return)) for statement in node.body)
+        skips = any(_contains(statement, self.jumps) for statement in node.body)
+        node.body = [_assign(loop.skipping, False, node)] * skips + self.block(node.body, (*loops, loop))
+        after, node.orelse = self.block(node.orelse, loops), []
+        if not stops:
+            return [node, *after]
+        node.stop_flag = loop.stopped  # type: ignore[union-attr]
+        return [_assign(loop.stopped, False, node), node, *([_unless(loop.stopped, after)] if after else [])]

@@ -1,0 +1,96 @@
+"""What a `for` can run over in a kernel, and `foreach`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ...base.errors import FusileError
+from ...ir import kernel
+from ...ir.builder import Index, Scalar
+from ...ir.expr import Expr
+from .refs import Ref
+from .state import builder
+
+
+@dataclass(frozen=True, eq=False)
+class Range:
+    """A loop that runs at run time. `independent` is the loop's op if its iterations may run at the same time."""
+
+    start: Any
+    stop: Any
+    step: Any
+    independent: type[kernel.LoopOp] | None
+
+    @staticmethod
+    def of(bounds: Sequence[Any], independent: type[kernel.LoopOp] | None = None) -> Range:
+        if not 1 <= len(bounds) <= 3:
+            raise FusileError(f"a range takes 1 to 3 arguments, not {len(bounds)}")
+        into = builder()
+        start, stop, step = (0, bounds[0], 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+        start, stop, step = (into.index(into.expression(bound)) for bound in (start, stop, step))
+        if isinstance(step, int) and step == 0:
+            raise FusileError("a range's step cannot be 0")
+        return Range(start, stop, step, independent)
+
+    @property
+    def count(self) -> Index:
+        """How many iterations there are. It may come out negative, which means none."""
+        if isinstance(self.step, int):
+            span = self.stop - self.start if self.step > 0 else self.start - self.stop
+            return (span + abs(self.step) - 1) // abs(self.step)
+        return -((self.start - self.stop) // self.step)
+
+    def at(self, counter: Index) -> Index:
+        return self.start + counter * self.step
+
+    def __iter__(self) -> Iterator[Any]:
+        """Outside a `for` statement, as in a comprehension, a range is plain Python."""
+        if self.independent is not None or any(isinstance(x, Scalar) for x in (self.start, self.stop, self.step)):
+            raise FusileError(
+                "this range only works directly in a `for` statement, in code whose source Python can find"
+            )
+        return iter(range(self.start, self.stop, self.step))
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
+
+    def __reversed__(self) -> Any:
+        return Range(self.at(self.count - 1), self.start - self.step, -self.step, self.independent)
+
+
+def parallel_range(*bounds: Index) -> Any:
+    """Like `range`, with each iteration a task for the thread pool. Iterations must not depend on each other."""
+    return Range.of(bounds, kernel.ParallelOp)
+
+
+def vector_range(*bounds: Index) -> Any:
+    """Like `range`, with the iterations run as the lanes of vectors. They must not depend on each other."""
+    return Range.of(bounds, kernel.SimdOp)
+
+
+def static_range(*bounds: int) -> Any:
+    """Like `range`, but unrolled at compile time, so the counter is a Python int."""
+    if any(isinstance(bound, Scalar | Expr) for bound in bounds):
+        raise FusileError("static_range needs bounds that are known at compile time; use range")
+    return list(range(*bounds))
+
+
+def foreach(out: Ref | Sequence[Index], function: Callable[[tuple[Any, ...]], Any]) -> None:
+    """Store `function(index)` at each coordinate of `out`, on all threads and in vectors.
+
+    Given a shape in place of a tensor, it only calls the function, which stores what it likes.
+    """
+    from .calls import converted
+
+    body = converted(function)
+
+    def visit(*index: Index) -> None:
+        value = body(index)
+        if isinstance(out, Ref):
+            if value is None:
+                raise FusileError("the function given to foreach must return the element")
+            out[index] = value
+
+    builder().independent_loop(kernel.ForeachOp, out.shape if isinstance(out, Ref) else out, visit)

@@ -1,0 +1,139 @@
+"""Tensors as a kernel sees them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from xdsl.ir import BlockArgument, SSAValue
+from xdsl.rewriter import Rewriter
+
+from ...base.dtypes import DType
+from ...base.errors import FusileError
+from ...base.limits import MAX_LOCAL_BYTES
+from ...ir import kernel
+from ...ir.attributes import RefAttr, type_of
+from ...ir.builder import Index, Operand, Scalar
+from ...ir.expr import Dim, proves_le, proves_lt, variables_of
+from ...ir.layout import Layout
+from ...ir.types import TensorType, check_storage_layout
+from .state import builder
+
+
+class Ref:
+    """Memory that holds a tensor, indexed by a whole coordinate: `x[i, j]`. A vector of coordinates gives a vector."""
+
+    def __init__(self, ssa: SSAValue, name: str) -> None:
+        self._value, self._name = ssa, name
+        self._scope = builder().scope
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._name}: {self.type}>"
+
+    @property
+    def _ssa(self) -> SSAValue:
+        if not self._scope.is_open:
+            raise FusileError(f"{self._name} was made inside a run-time branch or loop, and cannot be used after it")
+        return self._value
+
+    @property
+    def type(self) -> TensorType:
+        return type_of(self._value)
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self.type.rank
+
+    @property
+    def shape(self) -> tuple[Index, ...]:
+        """A Python int for each static size, and a run-time index for each symbolic one."""
+        return tuple(map(builder().index, self.type.shape))
+
+    @property
+    def size(self) -> Index:
+        return builder().index(self.type.size)
+
+    def _coordinates(self, key: Any, *, checked: bool = True) -> list[Dim]:
+        items = key if isinstance(key, tuple | list) else (key,)
+        if len(items) != self.ndim:
+            raise FusileError(f"{self._name} is {self.type}, so it takes {self.ndim} coordinates, not {len(items)}")
+        if any(isinstance(item, slice) or item is Ellipsis for item in items):
+            raise FusileError("a kernel indexes one element or one vector at a time; use lang.lanes, not a slice")
+        at = [builder().expression(item) for item in items]
+        for coordinate, size in zip(at, self.type.padded_shape, strict=True):
+            if checked and size != 0 and (proves_lt(coordinate, 0) or proves_le(size, coordinate)):
+                raise FusileError(f"a coordinate is always outside {self._name}, which is {self.type}")
+        return at
+
+    def __getitem__(self, key: Any) -> Scalar:
+        return builder().load(self._ssa, self._coordinates(key))
+
+    def __setitem__(self, key: Any, value: Operand) -> None:
+        builder().store(self._ssa, self._coordinates(key), value)
+
+    def __iter__(self) -> Any:
+        raise FusileError(f"loop over the coordinates of {self._name}, as in `for i in range({self._name}.shape[0])`")
+
+    def prefetch(self, *at: Index) -> None:
+        """Ask for an element's cache line ahead of its use. The coordinate may lie outside the tensor."""
+        builder().prefetch(self._ssa, self._coordinates(at, checked=False))
+
+
+class Output(Ref):
+    """An op's result. The op must write every element."""
+
+
+class Input(Ref):
+    """An op's operand, which it may only read."""
+
+    def __init__(self, ssa: SSAValue, name: str, is_constant: bool) -> None:
+        super().__init__(ssa, name)
+        self.is_constant = is_constant
+        """Whether the elements are known at compile time, so that packing them costs nothing at run time."""
+
+    def __setitem__(self, key: Any, value: Operand) -> None:
+        raise FusileError(f"{self._name} is an input, and cannot be written; store to an Output")
+
+    def pack(self, layout: Layout) -> None:
+        """Ask for this input in a layout. Coordinates keep their meaning, and the padding reads as zero."""
+        assert isinstance(self._value, BlockArgument)
+        if self._value.first_use is not None:
+            raise FusileError(f"{self._name} must be packed before it is first read")
+        self._value = Rewriter.replace_value_with_new_type(self._value, _ref_type(self.dtype, self.shape, layout))
+
+
+def as_sizes(shape: Sequence[Any]) -> list[Dim]:
+    dims = [builder().expression(size) for size in shape]
+    if variables_of(*dims):
+        raise FusileError("a size here can depend on the tensors' shapes, but not on loop counters or on data")
+    return dims
+
+
+def _ref_type(dtype: DType, shape: Sequence[Any], layout: Layout | None) -> RefAttr:
+    declared = TensorType(dtype, as_sizes(shape), layout=layout)
+    if layout is not None:
+        check_storage_layout(declared.shape, layout)
+    return RefAttr.new(declared)
+
+
+def column_panels(shape: Sequence[Index], width: int) -> Layout:
+    """The layout that stores each matrix as row-major panels of `width` columns, with the last one padded."""
+    return Layout.column_panels(as_sizes(shape), width)
+
+
+def local(dtype: DType, shape: Sequence[int]) -> Ref:
+    """A small mutable tile, uninitialised. It lives in registers if all its coordinates are known at compile time."""
+    declared = _ref_type(dtype, shape, None)
+    size = declared.data.size * declared.data.dtype.itemsize
+    if not isinstance(size, int) or size > MAX_LOCAL_BYTES:
+        raise FusileError(f"a local has a static size of at most {MAX_LOCAL_BYTES} bytes, not {size}; use lang.scratch")
+    return Ref(builder().insert(kernel.LocalOp.make([], [declared])).result, "a local")
+
+
+def scratch(dtype: DType, shape: Sequence[Index], layout: Layout | None = None) -> Ref:
+    """Uninitialised memory of any size. Inside a parallel loop, each thread has its own."""
+    return Ref(builder().insert(kernel.ScratchOp.make([], [_ref_type(dtype, shape, layout)])).result, "scratch memory")

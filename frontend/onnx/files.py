@@ -1,0 +1,44 @@
+"""Reading ONNX files, in the binary format and in the text syntax."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import onnx
+import onnx.parser
+from google.protobuf.message import DecodeError
+
+from ...base.errors import FusileError
+from ..graph.graph import Graph
+from .importer import import_model
+
+
+def import_file(path: Path, input_shapes: Mapping[str, Sequence[int]]) -> Graph:
+    model = _parse_text(path) if path.suffix.lower() == ".onnxtxt" else _parse_binary(path)
+    try:
+        onnx.load_external_data_for_model(model, str(path.parent))
+    except (onnx.checker.ValidationError, ValueError) as error:
+        raise FusileError(f"cannot read the external data of {path}: {error}") from None
+    return import_model(model, input_shapes)
+
+
+def _parse_binary(path: Path) -> onnx.ModelProto:
+    problem = f"{path} is not an ONNX model, or it is cut short; the formats are .onnx, .onnxtxt and .mlir"
+    try:
+        model = onnx.load_model_from_string(path.read_bytes())
+    except (DecodeError, UnicodeDecodeError):
+        raise FusileError(problem) from None
+    if not model.HasField("graph") or not model.opset_import:
+        raise FusileError(problem)
+    return model
+
+
+def _parse_text(path: Path) -> onnx.ModelProto:
+    try:
+        return onnx.parser.parse_model(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise FusileError(f"{path} is not ONNX text in UTF-8") from None
+    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
+        detail = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
+        raise FusileError(f"{path} is not valid ONNX text: {detail}") from None

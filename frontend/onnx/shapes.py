@@ -1,0 +1,232 @@
+"""ONNX's operators that make tensors, move elements, and compute shapes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ...base.arrays import Array
+from ...base.dtypes import DType
+from ...base.errors import FusileError
+from ...ir.builder import Scalar
+from ...ir.expr import Dim, Expr, ceildiv, maximum, minimum, product
+from ..graph import creation, indexing, views
+from ..graph.broadcasting import broadcast_shapes, stretch
+from ..graph.elementwise import astype, select, where
+from ..graph.primitives import MapRegion, make_map, make_view, normalize_axes, normalize_axis, require, require_sizes
+from ..graph.value import TensorValue
+from .node import Node, dtype_of, operator
+
+
+@operator("Constant")
+def constant(node: Node) -> Array:
+    forms = {
+        "value": None,
+        "value_float": np.float32,
+        "value_floats": np.float32,
+        "value_int": np.int64,
+        "value_ints": np.int64,
+    }
+    for name, dtype in forms.items():
+        if (value := node.get(name)) is not None:
+            return np.asarray(value, dtype)
+    raise FusileError("only dense numeric constants are supported")
+
+
+@operator("ConstantOfShape")
+def constant_of_shape(node: Node) -> TensorValue:
+    value = node.get("value", np.zeros(1, np.float32))
+    return creation.full(node.sizes(0), value.item(), dtype=DType.of(value.dtype))
+
+
+@operator("Shape")
+def shape(node: Node) -> TensorValue | Array:
+    sizes = node[0].shape[node.get("start") : node.get("end")]
+    if not any(isinstance(size, Expr) for size in sizes):
+        return np.array(sizes, np.int64)
+
+    def fill(region: MapRegion) -> Scalar:
+        chosen = region.index(sizes[0])
+        for axis, size in enumerate(sizes[1:], 1):
+            chosen = select(region.index(region.at[0]) == axis, region.index(size), chosen)
+        return chosen
+
+    return make_map([], (len(sizes),), fill)
+
+
+@operator("Size")
+def size(node: Node) -> TensorValue:
+    return creation.constant(node[0].size, DType.int64)
+
+
+@operator("Range")
+def range_(node: Node) -> TensorValue:
+    return creation.arange(node.size(0), node.size(1), node.size(2), dtype=node[0].dtype)
+
+
+@operator("Reshape")
+def reshape(node: Node) -> TensorValue:
+    x, sizes = node[0], node.sizes(1)
+    if not node.get("allowzero", 0):
+        if 0 in sizes[x.ndim :]:
+            raise FusileError(f"the shape {sizes} copies a size from beyond the input's rank, {x.ndim}")
+        sizes = [x.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)]
+    return views.reshape(x, sizes)
+
+
+@operator("Flatten")
+def flatten(node: Node) -> TensorValue:
+    x, axis = node[0], node.get("axis", 1)
+    cut = axis if axis == x.ndim else normalize_axis(axis, x.ndim)
+    return views.reshape(x, [product(x.shape[:cut]), product(x.shape[cut:])])
+
+
+@operator("Transpose")
+def transpose(node: Node) -> TensorValue:
+    return views.transpose(node[0], node.get("perm"))
+
+
+@operator("Squeeze")
+def squeeze(node: Node) -> TensorValue:
+    x, axes = node[0], node.sizes(1, "axes")
+    if axes:
+        return views.squeeze(x, axes)
+    for size in x.shape:
+        if isinstance(size, Expr):  # The rank is fixed now, so a symbolic size has to stay.
+            require(1, "<=", maximum(size - 1, 1 - size), "without axes, it cannot remove a symbolic size of {}", size)
+    return views.squeeze(x, [axis for axis, size in enumerate(x.shape) if size == 1])
+
+
+@operator("Unsqueeze")
+def unsqueeze(node: Node) -> TensorValue:
+    return views.expand_dims(node[0], node.sizes(1, "axes"))
+
+
+@operator("Expand")
+def expand(node: Node) -> TensorValue:
+    sizes = tuple(node.sizes(1))
+    require_sizes(sizes)
+    return stretch(node[0], broadcast_shapes([node[0].shape, sizes]))
+
+
+@operator("Tile")
+def tile(node: Node) -> TensorValue:
+    return views.tile(node[0], node.sizes(1))
+
+
+@operator("Concat")
+def concat(node: Node) -> TensorValue:
+    return views.concat(node.inputs, axis=node.get("axis"))
+
+
+@operator("Split")
+def split(node: Node) -> list[TensorValue]:
+    x, sizes = node[0], node.sizes(1, "split")
+    axis = normalize_axis(node.get("axis", 0), x.ndim)
+    if sizes or node.opset < 18:
+        return views.split(x, sizes or node.output_count, axis=axis)
+    whole, count = x.shape[axis], node.get("num_outputs", node.output_count)
+    part = ceildiv(whole, count)
+    ends: list[Dim] = [*(minimum(part * number, whole) for number in range(count)), whole]
+    return [views.narrow(x, axis, ends[number], ends[number + 1] - ends[number]) for number in range(count)]
+
+
+@operator("Slice")
+def slice_(node: Node) -> TensorValue:
+    x, starts, ends = node[0], node.sizes(1, "starts"), node.sizes(2, "ends")
+    axes = normalize_axes(node.sizes(3, "axes") or list(range(len(starts))), x.ndim)
+    steps = node.sizes(4) or [1] * len(starts)
+    if not len(starts) == len(ends) == len(axes) == len(steps):
+        raise FusileError("starts, ends, axes and steps must be equally long")
+    key = [slice(None)] * x.ndim
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        # Going backwards, ONNX clamps a start that is too low to the first element, where Python takes nothing.
+        too_low = isinstance(step, int) and step < 0 and isinstance(start, int) and start < -1
+        key[axis] = slice(maximum(x.shape[axis] + start, 0) if too_low else start, end, step)
+    return x[tuple(key)]
+
+
+@operator("Pad")
+def pad(node: Node) -> TensorValue:
+    x, widths = node[0], node.sizes(1, "pads")
+    axes = normalize_axes(node.sizes(3) or None, x.ndim)
+    if len(widths) != 2 * len(axes):
+        raise FusileError(f"it needs {2 * len(axes)} pads, but has {len(widths)}")
+    pairs: list[tuple[Dim, Dim]] = [(0, 0)] * x.ndim
+    for axis, before, after in zip(axes, widths, widths[len(axes) :], strict=False):
+        pairs[axis] = (maximum(before, 0), maximum(after, 0))
+        kept = x.shape[axis] + minimum(before, 0) + minimum(after, 0)  # A negative pad crops.
+        require_sizes([kept])
+        x = views.narrow(x, axis, maximum(-before, 0), kept)
+    fill = views.reshape(node[2], ()) if node.has(2) else node.get("value", 0)
+    return views.pad(x, pairs, node.get("mode", "constant"), constant_values=fill)
+
+
+@operator("Trilu")
+def trilu(node: Node) -> TensorValue:
+    return (creation.triu if node.get("upper", 1) else creation.tril)(node[0], k=node.size(1) if node.has(1) else 0)
+
+
+@operator("EyeLike")
+def eye_like(node: Node) -> TensorValue:
+    rows, columns = node[0].shape
+    diagonal = creation.arange(columns) - creation.arange(rows)[:, None] == node.get("k", 0)
+    return astype(diagonal, dtype_of(node.get("dtype", node[0].dtype.value)))
+
+
+@operator("OneHot")
+def one_hot(node: Node) -> TensorValue:
+    depth = node.size(1)
+    depth, indices = int(depth) if isinstance(depth, float) else depth, astype(node[0], DType.int64)
+    axis = normalize_axis(node.get("axis", -1), indices.ndim + 1)
+    positions = views.expand_dims(creation.arange(depth), tuple(range(1, indices.ndim + 1 - axis)))
+    hot = views.expand_dims(where(indices < 0, indices + depth, indices), axis) == positions
+    return where(hot, node[2][1], node[2][0])
+
+
+@operator("Gather")
+def gather(node: Node) -> TensorValue:
+    x, axis = node[0], normalize_axis(node.get("axis", 0), node[0].ndim)
+    index = node.known(1)
+    if index is not None and index.ndim == 0 and index.dtype.kind in "iO":  # One known position is only a view.
+        return x[(slice(None),) * axis + (index.item(),)]
+    return indexing.take(x, node[1], axis=axis)
+
+
+def _integers(indices: TensorValue) -> TensorValue:
+    if not indices.dtype.is_integer:
+        raise FusileError(f"indices must be integers, but they are {indices.dtype}")
+    return indices
+
+
+@operator("GatherElements")
+def gather_elements(node: Node) -> TensorValue:
+    x, indices = node[0], _integers(node[1])
+    axis = normalize_axis(node.get("axis", 0), x.ndim)
+    if indices.ndim != x.ndim:
+        raise FusileError(f"the indices have rank {indices.ndim}, but the data has rank {x.ndim}")
+    for other, (wanted, available) in enumerate(zip(indices.shape, x.shape, strict=True)):
+        if other != axis:
+            require(
+                wanted,
+                "<=",
+                available,
+                f"on axis {other}, the indices have size {{}} but the data {{}}",
+                wanted,
+                available,
+            )
+    return indexing.make_gather(x, {axis: indices}, indices.shape, lambda at: at[:axis] + at[axis + 1 :])
+
+
+@operator("GatherND")
+def gather_nd(node: Node) -> TensorValue:
+    x, indices, batch = node[0], _integers(node[1]), node.get("batch_dims", 0)
+    *leading, depth = indices.shape
+    if isinstance(depth, Expr) or not 0 <= batch <= len(leading) or not 1 <= depth <= x.ndim - batch:
+        raise FusileError(f"the indices, {indices.type}, do not fit the data, {x.type}")
+    for wanted, available in zip(leading[:batch], x.shape, strict=False):
+        require(wanted, "==", available, "the batch sizes {} and {} differ", wanted, available)
+    result: Any = (*leading, *x.shape[batch + depth :])
+    picks = {batch + k: make_view(indices, result, lambda at, k=k: (*at[: len(leading)], k)) for k in range(depth)}
+    return indexing.make_gather(x, picks, result, lambda at: at[:batch] + at[len(leading) :])

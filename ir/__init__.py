@@ -1,0 +1,1 @@
+"""The three dialects and the mathematics under them."""

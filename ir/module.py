@@ -1,0 +1,132 @@
+"""Whole modules: contexts, text, verification and weights files."""
+
+from __future__ import annotations
+
+import os
+from io import StringIO
+from pathlib import Path
+
+from xdsl.context import Context
+from xdsl.dialects import arith, builtin, math, scf, vector
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Dialect, Operation, SSAValue
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import IsolatedFromAbove
+from xdsl.utils.exceptions import DiagnosticException, ParseError, VerifyException
+
+from ..base import safetensors
+from ..base.errors import FusileError
+from ..base.files import write_atomically
+from .attributes import ConstantAttr
+from .constants import Constant
+from .graph import Graph
+from .host import Host
+from .kernel import Kernel
+from .provider import PROVIDER_DIALECT, KernelProvider
+
+DIALECTS = (builtin.Builtin, arith.Arith, math.Math, scf.Scf, vector.Vector, Graph, Kernel, Host)
+
+
+def new_context(provider: KernelProvider | None = None) -> Context:
+    context = Context()
+    for dialect in DIALECTS:
+        context.load_dialect(dialect)
+    if provider is not None:
+        context.load_dialect(Dialect(PROVIDER_DIALECT, [], [], [provider]))
+    return context
+
+
+def module_text(module: Operation, *, locations: bool = False) -> str:
+    stream = StringIO()
+    Printer(stream=stream, print_debuginfo=locations).print_op(module)
+    return stream.getvalue()
+
+
+def verify(module: ModuleOp) -> None:
+    """xDSL's verification, and dominance, which xDSL leaves out."""
+    _verify_dominance(module.body.block, set())
+    module.verify()
+
+
+def _verify_dominance(block: Block, visible: set[SSAValue]) -> None:
+    defined: list[SSAValue] = list(block.args)
+    visible.update(defined)
+    for op in block.ops:
+        if not visible.issuperset(op.operands):
+            raise VerifyException(f"{op.name}: an operand is used where it is not defined")
+        for region in op.regions:
+            for inner in region.blocks:
+                _verify_dominance(inner, set() if op.has_trait(IsolatedFromAbove) else visible)
+        defined.extend(op.results)
+        visible.update(op.results)
+    visible.difference_update(defined)
+
+
+def parse_module(text: str, name: str = "<text>") -> ModuleOp:
+    """Parse and verify."""
+    try:
+        module = Parser(new_context(), text.encode(), name).parse_module()
+        verify(module)
+    except ParseError as error:
+        raise FusileError(f"{name} is not valid IR:\n{error}") from None
+    except DiagnosticException as error:
+        raise FusileError(f"{name} is not valid IR: {error}") from None
+    return module
+
+
+def weights_path(ir_path: str | os.PathLike[str]) -> Path:
+    return Path(ir_path).with_suffix(".safetensors")
+
+
+def _named_constants(module: ModuleOp) -> list[tuple[Operation, str, Constant]]:
+    return [
+        (op, key, field.data)
+        for op in module.walk()
+        for key, field in op.properties.items()
+        if isinstance(field, ConstantAttr) and field.data.name is not None
+    ]
+
+
+def constant_names(module: ModuleOp) -> set[str]:
+    return {str(constant.name) for _, _, constant in _named_constants(module)}
+
+
+def attach_weights(module: ModuleOp, path: Path) -> None:
+    """Give the named constants their data, if the weights file is there."""
+    wanted = _named_constants(module)
+    if not wanted or not path.exists():
+        return
+    arrays = safetensors.load(path)
+    for op, key, constant in wanted:
+        if constant.name not in arrays:
+            raise FusileError(f"{path} has no tensor {constant.name!r}")
+        op.properties[key] = ConstantAttr(Constant(arrays[constant.name], constant.name))
+        try:
+            op.verify_()
+        except VerifyException as error:
+            raise FusileError(f"{constant.name!r} in {path} does not fit the IR: {error}") from None
+
+
+def save_weights(module: ModuleOp, path: Path) -> None:
+    arrays = {str(data.name): data.array for _, _, data in _named_constants(module) if data.array is not None}
+    if arrays:
+        safetensors.save(path, arrays)
+
+
+def save_module(module: ModuleOp, path: str | os.PathLike[str]) -> None:
+    """Write the IR, and its large constants in a safetensors file beside it."""
+    if Path(path) == weights_path(path):
+        raise FusileError(f"{path} is the name that the IR's weights need; end the IR's own name with .mlir")
+    save_weights(module, weights_path(path))
+    write_atomically(path, [module_text(module).encode(), b"\n"])
+
+
+def load_module(path: Path) -> ModuleOp:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise FusileError(f"{path} is not IR text in UTF-8") from None
+    module = parse_module(text, str(path))
+    attach_weights(module, weights_path(path))
+    return module

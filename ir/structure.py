@@ -1,0 +1,51 @@
+"""Comparing ops by structure, and removing those that nothing uses."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.traits import NoMemoryEffect
+
+from . import graph, kernel
+
+
+def structure_of(op: Operation) -> Hashable:
+    """A key that is equal for ops that do the same to their operands. Locations do not count."""
+    return _structure(op, {})
+
+
+def _structure(op: Operation, numbers: dict[SSAValue, int]) -> Hashable:
+    blocks = tuple(_block_structure(block, numbers) for region in op.regions for block in region.blocks)
+    return type(op), op.result_types, frozenset(op.properties.items()), frozenset(op.attributes.items()), blocks
+
+
+def _block_structure(block: Block, numbers: dict[SSAValue, int]) -> Hashable:
+    for argument in block.args:
+        numbers[argument] = len(numbers)
+    parts: list[Hashable] = [block.arg_types]
+    for op in block.ops:
+        parts += [tuple(numbers.get(operand, operand) for operand in op.operands), _structure(op, numbers)]
+        for result in op.results:
+            numbers[result] = len(numbers)
+    return tuple(parts)
+
+
+def erase(op: Operation) -> None:
+    op.detach()
+    op.erase()
+
+
+def replace(op: Operation, values: list[SSAValue]) -> None:
+    """Give the op's users other values, and remove it."""
+    for result, value in zip(op.results, values, strict=True):
+        result.replace_all_uses_with(value)
+    erase(op)
+
+
+def remove_unused(root: Operation) -> None:
+    for op in list(root.walk(reverse=True)):
+        if op.results and op.parent is not None and all(result.first_use is None for result in op.results):
+            harmless = graph.ReadOp | kernel.LoadOp | kernel.LocalOp | kernel.ScratchOp
+            if isinstance(op, harmless) or op.has_trait(NoMemoryEffect):
+                erase(op)

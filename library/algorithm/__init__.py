@@ -1,0 +1,1 @@
+"""Scaffolds that kernels are built on."""

@@ -1,0 +1,105 @@
+"""Merge views, and move single numbers into the scalar code that uses them.
+
+    %a = graph.view %x (d0, d1) -> (d1, d0)
+    %b = graph.view %a (d0) -> (d0, 0)      ==>      %b = graph.view %x (d0) -> (0, d0)
+
+No rewrite here assumes that a float is finite: `x * 0` and `x - x` stay as they are.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.dialects import math
+from xdsl.ir import SSAValue
+
+from ...base.dtypes import Number
+from ...ir import graph
+from ...ir.attributes import scalar_of, type_of
+from ...ir.builder import Builder
+from ...ir.builder.core import constant_of
+from ...ir.index_map import IndexMap
+from ...ir.scalar_ops import PowSIOp, PowUIOp
+from ...ir.structure import remove_unused, replace
+from ...ir.syntax import terminator
+from .editing import insert_before, new_map, through_views
+
+
+@dataclass(frozen=True)
+class Canonicalize(ModulePass):
+    name = "canonicalize"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in graph.functions_of(op):
+            for inner in list(function.block.ops):
+                if isinstance(inner, graph.GraphOp) and _replace_if_empty(inner):
+                    continue
+                if isinstance(inner, graph.ViewOp):
+                    _simplify_view(inner)
+                elif isinstance(inner, graph.MapOp):
+                    _simplify_map(inner)
+            remove_unused(function)
+
+
+def _replace_if_empty(op: graph.GraphOp) -> bool:
+    """A tensor that never has an element needs none of its operands."""
+    if not op.operands or not op.results or any(type_of(result).size != 0 for result in op.results):
+        return False
+    types = [type_of(result) for result in op.results]
+    replace(
+        op, [insert_before(op, new_map([], t, lambda builder, _, t=t: builder.constant(0, t.dtype))) for t in types]
+    )
+    return True
+
+
+def _simplify_view(view: graph.ViewOp) -> None:
+    shape = view.type.shape
+    if isinstance(inner := view.source.owner, graph.ViewOp):
+        view.set("map", IndexMap.over(shape, lambda at: inner.map.data(view.map.data(at))))
+        view.operands = [inner.source]
+    if view.source.type == view.result.type and view.map.data.is_reshape(shape, shape):
+        replace(view, [view.source])
+
+
+def _single_number(tensor: SSAValue) -> Number | None:
+    """The number, if all of a tensor's elements are one that is known now."""
+    source = through_views(tensor).owner
+    if isinstance(source, graph.MapOp):
+        return constant_of(terminator(source.block).operands[0])
+    if isinstance(source, graph.ConstantOp) and source.type.size == 1 and source.data.data.array is not None:
+        element = source.data.data.elements(source.type)
+        return element.view(source.type.dtype.signless.numpy).item()
+    return None
+
+
+def _simplify_map(op: graph.MapOp) -> None:
+    block = op.block
+    assert block.first_op is not None
+    builder = Builder(block.first_op)
+    kept: dict[SSAValue, SSAValue] = {}
+    for tensor, argument in zip(op.inputs, block.args, strict=True):
+        if (number := _single_number(tensor)) is not None:
+            argument.replace_all_uses_with(builder.constant(number, scalar_of(argument)[0]).ssa)
+        elif argument.first_use is not None:
+            argument.replace_all_uses_with(kept.setdefault(tensor, argument))
+        if kept.get(tensor) is not argument:
+            block.erase_arg(argument)
+    op.operands = list(kept)
+    for inner in list(block.ops):
+        if isinstance(inner, math.PowFOp | PowSIOp | PowUIOp) and (power := constant_of(inner.operands[1])) in (
+            1,
+            2,
+            3,
+        ):
+            builder.move_to(inner)
+            base = builder.wrap(inner.operands[0])
+            wide = base.astype(base.dtype.accumulator)
+            product = wide if power == 1 else wide * wide if power == 2 else wide * wide * wide
+            replace(inner, [product.astype(base.dtype).ssa])
+    for tensor, argument in kept.items():
+        if terminator(block).operands[0] is argument and tensor.type == op.result.type:
+            replace(op, [tensor])
+            return

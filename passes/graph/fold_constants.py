@@ -1,0 +1,100 @@
+"""Compute at compile time what depends only on constants and sizes.
+
+    %a = graph.constant f32 [1.0, 2.0]
+    %b = graph.map %a { negate }          ==>      %b = graph.constant f32 [-1.0, -2.0]
+
+A result that is larger than the constants behind it, such as a broadcast, stays an op.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.ir import Operation, SSAValue
+
+from ...base.arrays import Array, aligned_zeros
+from ...base.dtypes import DType
+from ...ir import graph
+from ...ir.attributes import scalar_type, type_of
+from ...ir.builder import Builder, Scalar
+from ...ir.expr import Dim
+from ...ir.index_map import IndexMap
+from ...ir.interpreter import Interpreter
+from ...ir.shape_values import ShapeValues
+from ...ir.structure import remove_unused, replace
+from .editing import ConstantMaker, insert_before, new_map
+
+_COMPUTABLE = graph.MapOp | graph.ReduceOp | graph.ViewOp | graph.GatherOp | graph.ConcatOp | graph.MatmulOp
+# A result of this many elements is always worth storing.
+_SMALL = 1024
+# Operands are held whole while an op is folded, so a reduction of a huge broadcast is left to run time.
+_LARGEST_OPERAND = 1 << 20
+
+
+@dataclass(frozen=True)
+class FoldConstants(ModulePass):
+    name = "fold-constants"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        maker = ConstantMaker(op)
+        for function in graph.functions_of(op):
+            remove_unused(function)
+            folder = _Folder(maker)
+            for inner in list(function.block.ops):
+                folder.visit(inner)
+            remove_unused(function)
+
+
+class _Folder:
+    def __init__(self, maker: ConstantMaker) -> None:
+        self.maker = maker
+        self.shapes = ShapeValues()
+        self.stored: dict[SSAValue, int] = {}  # For each known value, how many stored elements it is made from.
+
+    def visit(self, op: Operation) -> None:
+        if isinstance(op, graph.ConstantOp):
+            if op.data.data.array is not None:
+                self.stored[op.result] = int(op.type.size)
+            return
+        if not isinstance(op, _COMPUTABLE):
+            return
+        if all(operand in self.stored for operand in op.operands) and not graph.symbols_in(op):
+            self.fold(op)
+        elif op.operands and len(op.results) == 1 and (elements := self.shapes.of(op.results[0])) is not None:
+            self.fold_shape_arithmetic(op, elements)
+
+    def fold(self, op: graph.GraphOp) -> None:
+        behind = sum(self.stored[operand] for operand in set(op.operands))
+        size = int(op.type.size)
+        if not op.operands or isinstance(op, graph.ViewOp) and size > behind:
+            self.stored[op.results[0]] = behind  # Known, but cheaper to compute than to store.
+        elif size <= max(behind, _SMALL):
+            if all(int(type_of(operand).size) <= max(behind, _LARGEST_OPERAND) for operand in op.operands):
+                results = self.evaluate(op)
+                replace(op, [self.constant(op, *pair) for pair in zip(op.results, results, strict=True)])
+
+    def evaluate(self, op: Operation) -> list[Array]:
+        operands = [self.evaluate(operand.owner)[0] for operand in op.operands]  # type: ignore[arg-type]
+        return list(Interpreter().run(op, operands))
+
+    def constant(self, op: Operation, result: SSAValue, elements: Array) -> SSAValue:
+        storage = aligned_zeros(elements.shape, elements.dtype)
+        storage[...] = elements
+        value = insert_before(op, self.maker.make(storage, type_of(result), "folded"))
+        self.stored[value] = storage.size
+        return value
+
+    def fold_shape_arithmetic(self, op: graph.GraphOp, elements: Array) -> None:
+        if elements.dtype != object:
+            replace(op, [self.constant(op, op.results[0], elements)])
+        elif elements.size == 1:
+            size: Dim = elements.item()
+
+            def fill(builder: Builder, _: object) -> Scalar:
+                index = graph.IndexOp.make([], [scalar_type(DType.int64)], map=IndexMap(op.type.rank, (size,)))
+                return builder.scalar(builder.insert(index).result, DType.int64).astype(op.type.dtype)
+
+            replace(op, [insert_before(op, new_map([], op.type, fill))])

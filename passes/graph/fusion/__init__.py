@@ -1,0 +1,1 @@
+"""Which graph ops share a kernel."""

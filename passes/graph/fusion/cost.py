@@ -1,0 +1,75 @@
+"""What is worth fusing. Each check gives the reason against, or None. Sizes here are estimates."""
+
+from __future__ import annotations
+
+from xdsl.ir import Operation, SSAValue
+
+from ....ir import graph, kernel
+from ....ir.attributes import scalar_of, type_of
+from ....ir.expr import Expr, Var, estimate, linear_in, substitute
+from ....ir.index_map import Coordinates
+from ....ir.types import TensorType
+from ...kernel.trip_counts import TripCounts
+from .dataflow import price
+from .group import Domain, Group
+
+# In the units of `price`: storing an element and loading it again, and starting a kernel.
+_ROUND_TRIP = 4
+_LAUNCH = 4096
+_LANES = 8
+
+# These bound the size of a kernel's code, and so the time that it takes to compile.
+_MOST_MEMBERS = 100
+_MOST_COPIES = 4
+
+
+def size_refusal(group: Group) -> str | None:
+    return f"the kernel already has {_MOST_MEMBERS} ops" if len(group.members) >= _MOST_MEMBERS else None
+
+
+def elements_in(domain: Domain, at: Coordinates | None = None) -> float:
+    """How often a kernel comes to a coordinate."""
+    per_row = domain.row is not None and domain.is_per_row(at)
+    count = 1.0
+    for axis, size in enumerate(domain.shape):
+        count *= 1 if per_row and axis == domain.row else estimate(size)
+    return count
+
+
+def recomputation_refusal(group: Group, op: graph.GraphOp) -> str | None:
+    accesses = group.accesses_of(op)
+    size = max(estimate(op.type.size), 1)
+    reads = sum(access.count for access in accesses)
+    if len(accesses) > _MOST_COPIES:
+        return f"the kernel would need {len(accesses)} copies of its code"
+    if price(op) * (reads - size) > _ROUND_TRIP * size + _LAUNCH:
+        return f"the kernel would compute each element about {reads / size:.0f} times"
+    return None
+
+
+def loads_of(argument: SSAValue, code: kernel.FuncOp) -> float:
+    """How many elements a kernel loads from an input. A load outside any vector counts as a whole one."""
+    counts = TripCounts(code)
+    total = 0.0
+    for load in graph.users(argument):
+        if isinstance(load, kernel.LoadOp):
+            lanes = scalar_of(load.result)[1]
+            total += counts.executions(load) * (lanes if lanes > 1 or _will_be_vector(load) else _LANES)
+    return total
+
+
+def _will_be_vector(op: Operation | None) -> bool:
+    while op is not None and not isinstance(op, kernel.SimdOp | kernel.ForeachOp):
+        op = op.parent_op()
+    return op is not None
+
+
+def scatter_refusal(domain: Domain, at: Coordinates, tensor: SSAValue) -> str | None:
+    """A kernel's vectors lie along its last axis, and should stay whole when they are stored."""
+    last = next((coordinate for coordinate in reversed(domain.at) if isinstance(coordinate, Expr)), None)
+    if last is None:
+        return None
+    lane = Var("lane", 0, _LANES - 1)
+    result: TensorType = type_of(tensor)
+    line = linear_in(substitute(result.offset(at), {last.atom: Var("vector", 0).expr * _LANES + lane.expr}), lane)
+    return None if line and line[0] == 1 else "its elements would be stored scattered"

@@ -1,0 +1,234 @@
+"""Decide which ops share a kernel."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from ....ir import graph, kernel
+from ....ir.attributes import type_of
+from ....ir.expr import Dim, estimate
+from ....ir.index_map import Coordinates
+from ....ir.locations import describe
+from . import cost, legality
+from .dataflow import final_users, is_padded, sources
+from .group import Access, Domain, Group
+from .order import Order
+
+Placement = tuple[int, Coordinates]
+_COMPUTES = graph.MapOp | graph.ReduceOp | graph.GatherOp | graph.ConcatOp | graph.RelayoutOp | graph.WriteOp
+
+
+class Grouping:
+    """Each anchor takes its epilogue, then its prologue. The remaining ops group last, from the outputs backwards."""
+
+    def __init__(self, block: Block, code_of: Callable[[graph.AnchorOp], kernel.FuncOp]) -> None:
+        self.order = Order(block)
+        self._ops = list(self.order.position)
+        self._refusals: dict[tuple[Operation, Operation], str] = {}
+        anchored = [self._start_at_anchor(op) for op in self._ops if isinstance(op, graph.AnchorOp)]
+        codes = [code_of(group.anchor) for group in anchored if group.anchor]
+        for group, code in zip(anchored, codes, strict=True):
+            self._take_epilogue(group, code)
+        for group, code in zip(anchored, codes, strict=True):
+            self._take_prologue(group, code)
+        for op in reversed(self._ops):
+            if isinstance(op, _COMPUTES) and self._is_unclaimed(op):
+                self._take_producers(self._join_producer(op) or self._start_at_root(op))
+
+    @property
+    def remarks(self) -> list[str]:
+        group_of = self.order.group_of
+        lines = [
+            f"{describe(first)} is not fused with {describe(second)}: {reason}"
+            for (first, second), reason in sorted(
+                self._refusals.items(), key=lambda item: self.order.position[item[0][0]]
+            )
+            if group_of.get(first) is not group_of.get(second)
+        ]
+        return list(dict.fromkeys(lines))
+
+    def _refuse(self, producer: Operation, consumer: Operation, reason: str | None) -> bool:
+        if reason is not None:
+            self._refusals.setdefault((producer, consumer), reason)
+        return reason is not None
+
+    def _is_unclaimed(self, op: Operation) -> bool:
+        return op not in self.order.group_of and not self.order.is_free(op)
+
+    def _add(self, group: Group, op: Operation, placement: Placement | None) -> None:
+        group.members.append(op)
+        self.order.group_of[op] = group
+        if placement is not None:
+            group.placements.update(dict.fromkeys(op.results, placement))
+
+    def _note_access(self, group: Group, value: SSAValue, access: Access) -> None:
+        while self.order.is_free(view := graph.producer(value)) and isinstance(view, graph.ViewOp):
+            value, access = view.source, Access(None if access.at is None else view.map.data(access.at), access.count)
+        group.accesses[value].append(access)
+
+    def _note_operands(self, group: Group, op: Operation, access: Access) -> None:
+        domain = group.domains[0]
+        count = cost.elements_in(domain) if isinstance(op, graph.ReduceOp) else access.count
+        for operand, at in sources(op, access.at, domain.row_position):
+            share = 1.0
+            if isinstance(op, graph.ConcatOp):
+                share = estimate(type_of(operand).size) / max(estimate(op.type.size), 1)
+            self._note_access(group, operand, Access(at, count * share))
+
+    # Starting a group.
+
+    def _start_at_anchor(self, anchor: graph.AnchorOp) -> Group:
+        group = Group(anchor=anchor)
+        self._add(group, anchor, None)
+        for number, result in enumerate(anchor.results):
+            group.domains.append(Domain.over(type_of(result).shape, f"out{number}_"))
+            group.placements[result] = (number, group.domains[number].at)
+        return group
+
+    def _start_at_root(self, op: graph.GraphOp) -> Group:
+        stored = type_of(op.operands[0]) if isinstance(op, graph.WriteOp) else op.type
+        domain = Domain.over(stored.padded_shape)
+        access = Access(domain.at, cost.elements_in(domain))
+        if isinstance(op, graph.ReduceOp):
+            domain = domain.with_new_row(type_of(op.inputs[0]).shape[op.axis.data])
+        group = Group(domains=[domain], write=op if isinstance(op, graph.WriteOp) else None)
+        self._add(group, op, (0, domain.at[: stored.rank]))
+        self._note_operands(group, op, access)
+        return group
+
+    # Growing forwards.
+
+    def _take_epilogue(self, group: Group, code: kernel.FuncOp) -> None:
+        pending = [self.order.position[user] for value in group.placements for user in self._users(value)]
+        heapq.heapify(pending)
+        while pending:
+            op = self._ops[heapq.heappop(pending)]
+            if self._is_unclaimed(op) and isinstance(op, _COMPUTES) and self._take_consumer(group, op, code):
+                for user in self._users(op.results[0]):
+                    heapq.heappush(pending, self.order.position[user])
+        for value in list(group.placements):
+            self._store_as_viewed(group, value, code)
+
+    def _users(self, value: SSAValue) -> list[Operation]:
+        return final_users(value, self.order.is_free)
+
+    def _source(self, value: SSAValue) -> Operation | None:
+        while self.order.is_free(op := graph.producer(value)) and isinstance(op, graph.ViewOp):
+            value = op.source
+        return op
+
+    def _placement_of(self, group: Group, value: SSAValue) -> Placement | None:
+        """Where the group has a member's result, or a view of it whose map is invertible."""
+        view = value.owner
+        if value in group.placements or not isinstance(view, graph.ViewOp):
+            return group.placements.get(value)
+        inner = self._placement_of(group, view.source)
+        inverse = inner and view.map.data.inverse(view.type.shape, type_of(view.source).shape)
+        return (inner[0], inverse(inner[1])) if inner and inverse else None
+
+    def _take_consumer(self, group: Group, op: graph.GraphOp, code: kernel.FuncOp | None) -> bool:
+        inside = [x for x in op.operands if (made := self._source(x)) and self.order.group_of.get(made) is group]
+        placements = {self._placement_of(group, operand) for operand in inside}
+        placement = placements.pop() if len(placements) == 1 else None
+        if not isinstance(op, graph.MapOp) and (not isinstance(op, graph.RelayoutOp) or is_padded(op)):
+            reason = "only elementwise work can follow a kernel's store"
+        elif placement is None:
+            reason = "it does not take each element of the result exactly once"
+        else:
+            reason = (
+                (code and legality.epilogue_refusal(code.block.args[placement[0]]))
+                or cost.size_refusal(group)
+                or (code and cost.scatter_refusal(group.domains[placement[0]], placement[1], op.results[0]))
+                or (legality.CYCLE if self.order.would_cycle(group, op, as_consumer=True) else None)
+            )
+        if self._refuse(self._source(inside[0]) or op, op, reason) or placement is None:
+            return False
+        self._add(group, op, placement)
+        self._note_operands(
+            group, op, Access(placement[1], cost.elements_in(group.domains[placement[0]], placement[1]))
+        )
+        return True
+
+    def _store_as_viewed(self, group: Group, value: SSAValue, code: kernel.FuncOp) -> None:
+        """Store a result in the order of its only view, so that the anchors that follow read it straight."""
+        view = value.get_user_of_unique_use()
+        if not isinstance(view, graph.ViewOp) or view.map.data.is_reshape(view.type.shape, type_of(value).shape):
+            return
+        placement = self._placement_of(group, view.result)
+        if placement is None or not all(isinstance(user, graph.AnchorOp) for user in graph.users(view.result)):
+            return
+        number, at = placement
+        if not legality.epilogue_refusal(code.block.args[number]):
+            if not cost.scatter_refusal(group.domains[number], at, view.result):
+                self._add(group, view, placement)
+
+    def _join_producer(self, op: graph.GraphOp) -> Group | None:
+        """Put a map in the kernel that already computes one of its operands, as another output."""
+        if not isinstance(op, graph.MapOp):
+            return None
+        groups = [self.order.group_of.get(source) for x in op.operands if (source := self._source(x))]
+        open_groups = [group for group in dict.fromkeys(groups) if group and not group.anchor and not group.write]
+        return next((group for group in open_groups if self._take_consumer(group, op, None)), None)
+
+    # Growing backwards.
+
+    def _take_prologue(self, group: Group, code: kernel.FuncOp) -> None:
+        anchor = group.anchor
+        assert anchor is not None
+        closed: set[Operation] = set()
+        for operand, argument in zip(anchor.operands, code.block.args[len(anchor.results) :], strict=True):
+            source = self._source(operand)
+            if source is None or not isinstance(source, _COMPUTES) or not self._is_unclaimed(source):
+                continue
+            if self._refuse(source, anchor, legality.prologue_refusal(argument)):
+                closed.add(source)
+            self._note_access(group, operand, Access(None, cost.loads_of(argument, code)))
+        self._take_producers(group, closed)
+
+    def _take_producers(self, group: Group, closed: set[Operation] | None = None) -> None:
+        """Latest first, so that all of an op's users have been decided when its own turn comes."""
+        decided = set(closed or ())
+        while True:
+            candidates = [op for value in group.accesses if (op := graph.producer(value)) and op not in decided]
+            candidates = [op for op in candidates if isinstance(op, _COMPUTES | graph.AnchorOp)]
+            if not candidates:
+                return
+            op = max(candidates, key=self.order.position.__getitem__)
+            decided.add(op)
+            if self._is_unclaimed(op):
+                self._take_producer(group, op)
+
+    def _take_producer(self, group: Group, op: graph.GraphOp) -> None:
+        length = self._reduced_length(op)
+        domain = None if length is None else legality.domain_with_row(group, op, length)
+        if (
+            domain is not None
+            and not isinstance(op, graph.ReduceOp)
+            and len(domain.shape) > len(group.domains[0].shape)
+        ):
+            domain = None  # The op is needed everywhere, so only the reduction itself has to add a row.
+        reason = legality.producer_refusal(self.order, group, op, domain) or cost.size_refusal(group)
+        if reason is None and domain is None:
+            reason = cost.recomputation_refusal(group, op)
+        consumer = next(u for x in op.results for u in self._users(x) if self.order.group_of.get(u) is group)
+        if self._refuse(op, consumer, reason):
+            return
+        if domain is not None:
+            group.domains[0] = domain
+        self._add(group, op, group.placement_for(op))
+        for access in group.accesses_of(op):
+            count = cost.elements_in(domain, access.at) if domain else access.count
+            self._note_operands(group, op, Access(access.at, count))
+
+    def _reduced_length(self, op: graph.GraphOp, depth: int = 8) -> Dim | None:
+        """The length of the reduction that an op is, or whose result it only finishes, as a mean's division does."""
+        if isinstance(op, graph.ReduceOp):
+            return type_of(op.inputs[0]).shape[op.axis.data]
+        for source in map(self._source, op.operands if isinstance(op, graph.MapOp) and depth else ()):
+            if isinstance(source, graph.MapOp | graph.ReduceOp) and self._is_unclaimed(source):
+                if source.type.size == op.type.size and (length := self._reduced_length(source, depth - 1)) is not None:
+                    return length
+        return None

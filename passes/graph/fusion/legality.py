@@ -1,0 +1,80 @@
+"""What may fuse. Each check gives the reason against, or None."""
+
+from __future__ import annotations
+
+from xdsl.ir import Operation, SSAValue
+
+from ....ir import graph, kernel
+from ....ir.attributes import type_of
+from ....ir.expr import Dim
+from ....ir.index_map import Coordinates
+from .dataflow import final_users, sources
+from .group import Domain, Group
+from .order import Order
+
+CYCLE = "another kernel must run between them"
+
+
+def prologue_refusal(argument: SSAValue) -> str | None:
+    """A kernel's input takes a prologue if the kernel only loads it by coordinate."""
+    if type_of(argument).layout is not None:
+        return "the kernel wants this input packed"
+    if not all(isinstance(user, kernel.LoadOp | kernel.PrefetchOp) for user in graph.users(argument)):
+        return "the kernel does more with this input than load it by coordinate"
+    return None
+
+
+def epilogue_refusal(argument: SSAValue) -> str | None:
+    """A kernel's output takes an epilogue if the kernel only stores it by coordinate."""
+    if not all(isinstance(user, kernel.StoreOp) for user in graph.users(argument)):
+        return "the kernel reads its output back"
+    return None
+
+
+def domain_with_row(group: Group, op: graph.GraphOp, length: Dim) -> Domain | None:
+    """The group's domain with a row of this length, such that the group needs one element of `op` per row."""
+    accesses = group.accesses_of(op)
+    if group.anchor is not None or len(accesses) != 1 or (at := accesses[0].at) is None:
+        return None
+    (domain,) = group.domains
+    options = [domain]
+    if domain.row is None:
+        options = [domain.with_row(axis) for axis in reversed(range(len(domain.shape))) if domain.shape[axis] != 1]
+        options.append(domain.with_new_row(length))
+    fitting = (each for each in options if each.row is not None and each.shape[each.row] == length)
+    return next((each for each in fitting if each.is_per_row(at) and each.covers(at, op.type.shape)), None)
+
+
+def producer_refusal(order: Order, group: Group, op: Operation, domain: Domain | None) -> str | None:
+    """Why an op cannot be computed inside the group that uses it. `domain` is the one that the group would have."""
+    if not isinstance(op, graph.MapOp | graph.GatherOp | graph.ConcatOp | graph.ReduceOp):
+        return "each has a loop of its own"
+    if isinstance(op, graph.ReduceOp) and domain is None:
+        return "the reduction does not run along the kernel's rows"
+    if is_needed_outside(order, group, op) and group.placement_for(op, domain) is None:
+        return "other kernels need all of it, and this one does not compute each element exactly once"
+    if order.would_cycle(group, op, as_consumer=False):
+        return CYCLE
+    row = (domain or group.domains[0]).row_position
+    if any(_races_with_write(order, group, op, access.at, row) for access in group.accesses_of(op)):
+        return "it reads elements of the buffer that the kernel may already have written"
+    return None
+
+
+def is_needed_outside(order: Order, group: Group, op: Operation) -> bool:
+    users = [user for result in op.results for user in final_users(result, order.is_free)]
+    return any(order.group_of.get(user) is not group for user in users)
+
+
+def _races_with_write(order: Order, group: Group, op: Operation, at: Coordinates | None, row: Dim) -> bool:
+    """An update in place may read a buffer only at the element that it is about to write."""
+    if group.write is None:
+        return False
+    written = group.write.map.data(group.accesses[group.write.value][0].at or ())
+    for operand, needed in sources(op, at, row):
+        source = operand.owner
+        if isinstance(source, graph.ReadOp) and source.buffer is group.write.buffer and needed != written:
+            return True
+        if order.is_free(graph.producer(operand)) and _races_with_write(order, group, source, needed, row):  # type: ignore
+            return True
+    return False

@@ -1,0 +1,73 @@
+"""Copy wherever a tensor needs memory of its own. Fusion then removes the copies that it can.
+
+    %v = graph.view %x ...             %v = graph.view %x ...
+    graph.output %v, %x       ==>      graph.output (copy of %v), (copy of %x)
+
+That is: outputs, what is written to a buffer, views that a kernel cannot take as a prologue, and the read of a buffer
+that is still in use after the next write.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.ir import Operation, SSAValue
+
+from ...ir import graph, kernel
+from ...ir.syntax import terminator
+from .editing import insert_before, new_copy
+from .fusion.dataflow import final_users, is_free
+from .fusion.legality import prologue_refusal
+
+
+@dataclass(frozen=True)
+class InsertCopies(ModulePass):
+    name = "insert-copies"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in graph.functions_of(op):
+            for inner in list(function.block.ops):
+                if isinstance(inner, graph.WriteOp):
+                    _copy_operand(inner, 0)
+                elif isinstance(inner, graph.AnchorOp):
+                    _copy_unfusable_operands(inner, kernel.kernel_named(op, inner.get("kernel")))
+            _copy_outputs(terminator(function.block))
+            _copy_stale_reads(function)
+
+
+def _copy_operand(user: Operation, number: int) -> None:
+    operand = user.operands[number]
+    origin = graph.producer(operand) if isinstance(user, graph.OutputOp) else None
+    user.operands[number] = insert_before(user, new_copy(operand), origin)
+
+
+def _copy_unfusable_operands(anchor: graph.AnchorOp, code: kernel.FuncOp) -> None:
+    for number, argument in enumerate(code.block.args[len(anchor.results) :]):
+        if is_free(graph.producer(anchor.operands[number])) and prologue_refusal(argument):
+            _copy_operand(anchor, number)
+
+
+def _copy_outputs(output: Operation) -> None:
+    taken: set[SSAValue] = set()
+    for number, value in enumerate(output.operands):
+        source = graph.producer(value)
+        if value in taken or source is None or is_free(source) or isinstance(source, graph.ConstantOp | graph.ReadOp):
+            _copy_operand(output, number)
+        taken.add(value)
+
+
+def _copy_stale_reads(function: graph.FuncOp) -> None:
+    position = {op: number for number, op in enumerate(function.block.ops)}
+    next_write: dict[SSAValue, int] = {}
+    for op in reversed(position):
+        if isinstance(op, graph.WriteOp):
+            next_write[op.buffer] = position[op]
+        elif isinstance(op, graph.ReadOp) and op.buffer in next_write:
+            if any(position[user] > next_write[op.buffer] for user in final_users(op.result)):
+                assert op.next_op is not None
+                copy = new_copy(op.result)
+                insert_before(op.next_op, copy, op)
+                op.result.replace_uses_with_if(copy.result, lambda use, copy=copy: use.operation is not copy)

@@ -1,0 +1,1 @@
+"""Passes that make and lower the host program."""

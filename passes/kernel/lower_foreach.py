@@ -1,0 +1,118 @@
+"""Map each `kernel.foreach` to tasks for the thread pool, and its last axis to vectors.
+
+    kernel.foreach %rows, %columns { body }      ==>      kernel.parallel tasks { scf.for rows { kernel.simd columns { body } } }
+
+Trailing axes that every access walks through in order are joined first, so that short rows still fill vectors.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.ir import Operation
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ...ir import kernel
+from ...ir.builder import Builder, Index
+from ...ir.expr import Dim, Var, ceildiv, floordiv, leaves, linear_in, maximum, minimum, mod, product, round_up
+from ...ir.index_map import unravel
+from ...ir.scalar_table import price_of
+from ...ir.structure import erase
+from .trip_counts import TripCounts
+
+# In the units of a scalar primitive's price: a few microseconds, which is well above the cost of claiming a task.
+_WORK_PER_TASK = 1 << 17
+# A task's part of a row is whole vectors and whole cache lines.
+_PIECE_MULTIPLE = 64
+
+
+@dataclass(frozen=True)
+class LowerForeach(ModulePass):
+    name = "lower-foreach"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for code in kernel.kernels_of(op).values():
+            for loop in [inner for inner in code.walk() if isinstance(inner, kernel.ForeachOp)]:
+                _lower(loop)
+
+
+def _lower(loop: kernel.ForeachOp) -> None:
+    builder = Builder(loop)
+    shape = [builder.expression(builder.wrap(extent)) for extent in loop.operands]
+    counters = [builder.expression(builder.wrap(counter)) for counter in loop.block.args]
+    moving = [axis for axis, size in enumerate(shape) if size != 1]
+    joined = moving[-1:]
+    while len(joined) < len(moving) and _walks_in_order(
+        builder, loop, moving[-len(joined) - 1], joined[0], shape, counters
+    ):
+        joined.insert(0, moving[-len(joined) - 1])
+    outer = moving[: len(moving) - len(joined)]
+    sizes = [maximum(size, 0) for size in shape]
+    length, rows = product(sizes[axis] for axis in joined), [sizes[axis] for axis in outer]
+
+    grain = int(round_up(max(int(_WORK_PER_TASK / _work_per_element(loop)), 1), _PIECE_MULTIPLE))
+    pieces_per_row = ceildiv(length, grain)
+    pieces = product(rows) * pieces_per_row
+    pieces_per_task = maximum(floordiv(grain, maximum(length, 1)), 1)
+
+    def run_piece(piece: Dim) -> None:
+        at: list[Dim] = [0] * len(shape)
+        for axis, coordinate in zip(outer, unravel(floordiv(piece, pieces_per_row), rows), strict=True):
+            at[axis] = coordinate
+        start = mod(piece, pieces_per_row) * grain
+
+        def run_element(position: Index) -> None:
+            if joined:  # Every access is linear in the joined axes, so the last can count through them all.
+                at[joined[-1]] = start + builder.expression(position)
+            values = [builder.materialize(coordinate) for coordinate in at]
+            Rewriter.inline_block(loop.body.detach_block(0), InsertPoint.at_end(builder.scope.block), values)
+
+        builder.independent_loop(kernel.SimdOp, [minimum(length - start, grain)], run_element)
+
+    def run_task(task: Index) -> None:
+        first = builder.expression(task) * pieces_per_task
+        builder.loop(
+            minimum(pieces - first, pieces_per_task), [], lambda n, _: run_piece(first + builder.expression(n))
+        )
+
+    builder.independent_loop(kernel.ParallelOp, [ceildiv(pieces, pieces_per_task)], run_task)
+    erase(loop)
+
+
+def _work_per_element(loop: kernel.ForeachOp) -> float:
+    counts = TripCounts(loop)
+    inner = [op for op in loop.block.walk() if not op.regions]
+    return max(sum(counts.executions(op) * (2 if isinstance(op, kernel.AccessOp) else price_of(op)) for op in inner), 1)
+
+
+def _walks_in_order(
+    builder: Builder, loop: kernel.ForeachOp, slow: int, fast: int, shape: list[Dim], counters: list[Dim]
+) -> bool:
+    """Whether one step on the slow axis is, for every index in the loop, the same as a whole run of the fast one."""
+    arguments = [loop.block.args[slow], loop.block.args[fast]]
+    if not all(
+        isinstance(use.operation, kernel.IndexedOp) and _is_variable(use.operation, use.index)
+        for x in arguments
+        for use in x.uses
+    ):
+        return False
+    (slow_var,), (fast_var,) = leaves(counters[slow]), leaves(counters[fast])
+    for op in loop.block.walk():
+        if isinstance(op, kernel.AccessOp) and op.flat is None:
+            return False
+        if isinstance(op, kernel.IndexedOp):
+            (index,) = builder.coordinates_of(op, 2)
+            slow_line, fast_line = linear_in(index, slow_var), linear_in(index, fast_var)
+            if not slow_line or not fast_line or slow_line[0] != fast_line[0] * shape[fast]:
+                return False
+            if any(isinstance(leaf, Var) for leaf in leaves(fast_line[0])):
+                return False
+    return True
+
+
+def _is_variable(op: Operation, operand: int) -> bool:
+    assert isinstance(op, kernel.IndexedOp)
+    return 0 <= operand - op.FIRST_VARIABLE < op.index.rank

@@ -1,0 +1,75 @@
+"""Give each fusion a kernel function. Equal fusions share one, so thirty equal layers are lowered once.
+
+%y = graph.fusion %x { exp }      ==>      %y = graph.fusion %x kernel "exp" { exp }
+                                           kernel.func "exp" (%y, %x) { foreach i: %y[i] = exp(%x[i]) }
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from collections.abc import Hashable
+
+from xdsl.ir import Block
+
+from ...ir import graph, kernel
+from ...ir.attributes import RefAttr, type_of
+from ...ir.builder import Builder, Index
+from ...ir.locations import source_name
+from ...ir.provider import provider_of
+from ...ir.structure import erase, remove_unused, structure_of
+from .elements import Elements
+from .row_kernels import RowKernel
+from .splice import splice
+
+_WORDS_IN_TITLE = 4
+
+
+@dataclass(frozen=True)
+class OutlineKernels(ModulePass):
+    name = "outline-kernels"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        titles: dict[Hashable, str] = {}
+        anchors = kernel.kernels_of(op)
+        for code in anchors.values():
+            code.detach()
+        for function in graph.functions_of(op):
+            for fusion in function.block.ops:
+                if isinstance(fusion, graph.FusionOp):
+                    key = structure_of(fusion)
+                    if key not in titles:
+                        titles[key] = kernel.unused_title(op, _title(fusion))
+                        op.body.block.add_op(_outline(ctx, fusion, titles[key], anchors))
+                    fusion.set("kernel", titles[key])
+
+
+def _title(fusion: graph.FusionOp) -> str:
+    working = [op for op in fusion.block.ops if not isinstance(op, graph.ViewOp | graph.YieldOp)]
+    words = dict.fromkeys(source_name(op).partition(" ")[0].lower() for op in working)
+    return "_".join(list(words)[:_WORDS_IN_TITLE])
+
+
+def _outline(ctx: Context, fusion: graph.FusionOp, title: str, anchors: dict[str, kernel.FuncOp]) -> kernel.FuncOp:
+    block = Block(arg_types=[RefAttr.new(type_of(value)) for value in (*fusion.results, *fusion.operands)])
+    code = kernel.FuncOp.make(body=block, title=title)
+    targets = block.args[: len(fusion.results)]
+    refs = dict(zip(fusion.block.args, block.args[len(targets) :], strict=True))
+    builder = Builder(block)
+    elements = Elements(builder, fusion, {**refs})
+
+    def store_at(*position: Index) -> None:
+        at = [builder.expression(coordinate) for coordinate in position]
+        elements.store_sinks(targets, {number: index_map(at) for number, index_map in enumerate(fusion.at.data)})
+
+    if (anchor := fusion.anchor) is not None:
+        splice(fusion, anchors[anchor.get("kernel")], block, targets, elements.refs)
+    elif fusion.row is not None:
+        RowKernel(fusion).build(elements, targets, provider_of(ctx))
+    else:
+        builder.independent_loop(kernel.ForeachOp, fusion.get("over"), store_at)
+    remove_unused(code)
+    return code

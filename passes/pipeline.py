@@ -1,0 +1,85 @@
+"""The passes in order, and how to add your own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from xdsl.passes import ModulePass
+
+from ..base.errors import FusileError, suggest
+from .dce import Dce
+from .graph.assign_layouts import AssignLayouts
+from .graph.canonicalize import Canonicalize
+from .graph.cse import Cse
+from .graph.fold_constants import FoldConstants
+from .graph.form_fusions import FormFusions
+from .graph.insert_copies import InsertCopies
+from .graph.select_kernels import SelectKernels
+from .graph.split_reductions import SplitReductions
+from .host.bufferize import Bufferize
+from .host.plan_memory import PlanMemory
+from .kernel.expand_math import ExpandMath
+from .kernel.lower_foreach import LowerForeach
+from .kernel.lower_layouts import LowerLayouts
+from .kernel.outline_kernels import OutlineKernels
+from .kernel.vectorize import Vectorize
+
+
+def default_pipeline() -> Pipeline:
+    """The passes that take graph IR to kernels and a host program."""
+    return Pipeline(
+        (
+            FoldConstants(),
+            SplitReductions(),
+            Canonicalize(),
+            Cse(),
+            SelectKernels(),
+            AssignLayouts(),
+            InsertCopies(),
+            FormFusions(),
+            OutlineKernels(),
+            Bufferize(),
+            PlanMemory(),
+            LowerLayouts(),
+            LowerForeach(),
+            Vectorize(),
+            ExpandMath(),
+            Dce(),
+        )
+    )
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """An immutable list of xDSL `ModulePass`es. Its methods give a new pipeline."""
+
+    passes: tuple[ModulePass, ...]
+
+    def __iter__(self) -> Iterator[ModulePass]:
+        return iter(self.passes)
+
+    @property
+    def names(self) -> list[str]:
+        return [each.name for each in self.passes]
+
+    def insert_before(self, name: str, new_pass: ModulePass) -> Pipeline:
+        return self._inserted(self._position(name), new_pass)
+
+    def insert_after(self, name: str, new_pass: ModulePass) -> Pipeline:
+        return self._inserted(self._position(name) + 1, new_pass)
+
+    def up_to(self, name: str) -> Pipeline:
+        """The passes before the named one."""
+        return Pipeline(self.passes[: self._position(name)])
+
+    def _position(self, name: str) -> int:
+        if name not in self.names:
+            hint = suggest(name, self.names) or f"; it has {', '.join(self.names)}"
+            raise FusileError(f"the pipeline has no pass {name!r}{hint}")
+        return self.names.index(name)
+
+    def _inserted(self, position: int, new_pass: ModulePass) -> Pipeline:
+        if not isinstance(new_pass, ModulePass) or not hasattr(new_pass, "name"):
+            raise FusileError(f"a pass must be an instance of an xDSL ModulePass that has a name, not {new_pass!r}")
+        return Pipeline((*self.passes[:position], new_pass, *self.passes[position:]))

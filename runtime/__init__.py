@@ -1,0 +1,1 @@
+"""Devices, tensors, and calling compiled code. Nothing here imports xDSL."""

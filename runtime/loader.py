@@ -1,0 +1,31 @@
+"""Loading an object file into this process."""
+
+from __future__ import annotations
+
+import importlib
+import itertools
+import threading
+from functools import cache
+from typing import Any
+
+llvm: Any = importlib.import_module("llvmlite.binding")
+
+_numbers = itertools.count()
+_loading = threading.Lock()
+
+
+@cache
+def _jit() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.create_lljit_compiler()
+
+
+class LoadedObject:
+    """Machine code that stays mapped for as long as this object lives."""
+
+    def __init__(self, object_file: bytes, entry_point: str) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(object_file).add_current_process().export_symbol(entry_point)
+        with _loading:
+            self._tracker = builder.link(_jit(), f"fusile{next(_numbers)}")
+        self.address: int = self._tracker[entry_point]
