@@ -39,7 +39,7 @@ def _constant(_: Emitter, op: arith.ConstantOp) -> Value:
 
 def _compare(emit: Emitter, op: Operation, left: Value, right: Value) -> Value:
     predicate = spelling_of(op).predicate or ""
-    if isinstance(op, arith.CmpfOp):
+    if scalar_of(op.operands[0])[0].is_float:
         compare = emit.fcmp_ordered if predicate[0] == "o" else emit.fcmp_unordered
     else:
         compare = emit.icmp_unsigned if predicate[0] == "u" else emit.icmp_signed
@@ -150,6 +150,7 @@ RULES: dict[type[Operation], Rule] = {
     own.ShRSIOp: _shift("ashr"),
     own.ShRUIOp: _shift("lshr"),
     own.CastOp: _cast,
+    own.CompareOp: _compare,
     own.BlendOp: _instruction("select"),
     own.AnyOp: lambda emit, _, mask: emit.intrinsic("vector.reduce.or", [mask], ir.IntType(1)),
 }

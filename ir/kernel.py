@@ -6,11 +6,10 @@ Coordinates are integer expressions of i64 values. `lane` in them makes an acces
 
 from __future__ import annotations
 
-from typing import ClassVar
-
 import itertools
 import re
 from collections.abc import Sequence
+from typing import ClassVar
 
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Attribute, Dialect, Operation, SSAValue

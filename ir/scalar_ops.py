@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import ClassVar
 
+from xdsl.dialects import arith
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, traits_def
 from xdsl.traits import Pure
 
@@ -138,6 +139,27 @@ class BlendOp(Op):
 
 
 @irdl_op_definition
+class CompareOp(Op):
+    """`arith.cmpi` or `arith.cmpf` for each lane, with the same predicates."""
+
+    name = "kernel.compare"
+    SYNTAX: ClassVar = "$predicate % , % :"
+    predicate = prop_def(LiteralAttr)
+    lhs = operand_def()
+    rhs = operand_def()
+    result = result_def()
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        dtype, lanes = describe_scalar(self.lhs.type) or (None, 1)
+        self.require(dtype and self.lhs.type == self.rhs.type, "compares operands of one type")
+        self.require(self.result.type == scalar_type(DType.bool, lanes), "gives a mask")
+        floats = ("oeq", "une", "olt", "ole", "ogt", "oge")
+        known = floats if dtype and dtype.is_float else arith.CMPI_COMPARISON_OPERATIONS
+        self.require(self.predicate.data in known, f"the predicate must be one of {', '.join(known)}")
+
+
+@irdl_op_definition
 class AnyOp(Op):
     """Whether any lane of a mask is set."""
 
@@ -149,5 +171,6 @@ class AnyOp(Op):
 
 
 SCALAR_OPS = [
-    DivSIOp, DivUIOp, RemSIOp, RemUIOp, RemFOp, PowSIOp, PowUIOp, ShLIOp, ShRSIOp, ShRUIOp, CastOp, BlendOp, AnyOp,
+    DivSIOp, DivUIOp, RemSIOp, RemUIOp, RemFOp, PowSIOp, PowUIOp, ShLIOp, ShRSIOp, ShRUIOp, CastOp, BlendOp,
+    CompareOp, AnyOp,
 ]  # fmt: skip

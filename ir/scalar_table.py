@@ -16,6 +16,7 @@ from xdsl.irdl import IRDLOperation
 from ..base.dtypes import DType
 from . import scalar_numpy as special
 from . import scalar_ops as own
+from .attributes import LiteralAttr, scalar_of
 from .scalar_numpy import in_float64
 
 
@@ -121,6 +122,8 @@ _PREDICATES = {arith.CmpfOp: arith.CMPF_COMPARISON_OPERATIONS, arith.CmpiOp: ari
 def spelling_of(op: Operation) -> Spelling:
     if isinstance(op, arith.CmpfOp | arith.CmpiOp):
         return Spelling(type(op), _PREDICATES[type(op)][op.predicate.value.data])
+    if isinstance(op, own.CompareOp):
+        return Spelling(arith.CmpfOp if scalar_of(op.lhs)[0].is_float else arith.CmpiOp, op.predicate.data)
     return Spelling(type(op))  # type: ignore[arg-type]
 
 
@@ -130,12 +133,15 @@ def primitive_of(op: Operation) -> tuple[Primitive, bool] | None:
 
 
 @cache
-def properties_for(spelling: Spelling) -> dict[str, Attribute]:
+def op_for(spelling: Spelling, on_vectors: bool) -> tuple[type[Operation], dict[str, Attribute]]:
+    """The class and the properties of a spelling's op."""
+    if on_vectors and spelling.predicate is not None:
+        return own.CompareOp, {"predicate": LiteralAttr.new(spelling.predicate)}
     definitions = spelling.op.get_irdl_definition().properties.items()
     properties = {name: field.default_value for name, field in definitions if field.default_value is not None}
     if spelling.predicate is not None:
         properties["predicate"] = IntegerAttr(_PREDICATES[spelling.op].index(spelling.predicate), i64)  # type: ignore
-    return properties
+    return spelling.op, properties
 
 
 def is_scalar_op(op: Operation) -> bool:

@@ -16,7 +16,7 @@ from .. import expr
 from ..attributes import LiteralAttr
 from ..expr import Dim, Expr, proves_le, proves_lt
 from ..scalar_ops import BlendOp, CastOp
-from ..scalar_table import PRIMITIVES, properties_for
+from ..scalar_table import PRIMITIVES, op_for
 from .core import CoreBuilder, common_lanes
 from .scalar import Operand, Scalar
 
@@ -106,7 +106,8 @@ class ArithmeticBuilder(CoreBuilder):
         compares = spelling.predicate is not None
         dtype, weak = (DType.bool, False) if compares else (first.dtype, first.weak)
         ssas = [operand.ssa for operand in operands]
-        return self.pure(spelling.op, ssas, dtype, first.lanes, properties_for(spelling), weak=weak)
+        op_class, properties = op_for(spelling, first.lanes > 1)
+        return self.pure(op_class, ssas, dtype, first.lanes, properties, weak=weak)
 
     def compare(self, name: str, left: Operand, right: Operand) -> Any:
         """A comparison. One that the ranges decide gives a Python bool."""

@@ -13,7 +13,7 @@ from xdsl.traits import IsTerminator
 from .. import graph, kernel
 from ..attributes import scalar_of, type_of
 from ..expr import Dim
-from ..scalar_table import is_scalar_op
+from ..scalar_table import is_scalar_op, op_for, primitive_of, spelling_of
 from .control import Builder
 from .core import common_lanes, constant_of
 from .scalar import Scalar
@@ -101,7 +101,8 @@ class _Replay:
         dtype, _ = scalar_of(op.results[0])
         lanes = common_lanes({operand.lanes for operand in operands})
         ssas = [builder.splat(operand, lanes).ssa for operand in operands]
-        return [builder.pure(type(op), ssas, dtype, lanes, op.properties)]
+        op_class, properties = op_for(spelling_of(op), lanes > 1) if primitive_of(op) else (type(op), op.properties)
+        return [builder.pure(op_class, ssas, dtype, lanes, properties)]
 
     def build_indexed(self, op: kernel.IndexedOp) -> Sequence[Any]:
         builder = self.builder

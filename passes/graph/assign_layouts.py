@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
 
 from ...ir import graph, kernel
 from ...ir.attributes import TensorAttr, type_of

@@ -8,14 +8,13 @@ Two reads of a buffer are equal if no write lies between them.
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
-from collections.abc import Hashable
-
 from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
 from xdsl.traits import Pure
 
 from ...ir import graph

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
 
 from ...base.arrays import Array, aligned_zeros
 from ...base.dtypes import DType
@@ -69,7 +69,7 @@ class _Folder:
     def fold(self, op: graph.GraphOp) -> None:
         behind = sum(self.stored[operand] for operand in set(op.operands))
         size = int(op.type.size)
-        if not op.operands or isinstance(op, graph.ViewOp) and size > behind:
+        if not op.operands or (isinstance(op, graph.ViewOp) and size > behind):
             self.stored[op.results[0]] = behind  # Known, but cheaper to compute than to store.
         elif size <= max(behind, _SMALL):
             if all(int(type_of(operand).size) <= max(behind, _LARGEST_OPERAND) for operand in op.operands):

@@ -9,19 +9,18 @@ The cut depends on the shape alone, so the result is the same for every thread c
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
-from collections.abc import Callable, Sequence
-
 from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
 
 from ...ir import graph
 from ...ir.attributes import TensorAttr, type_of
-from ...ir.expr import Dim, Expr, Var, product
-from ...ir.index_map import Coordinates, IndexMap, Shape, coordinates, parameter
+from ...ir.expr import Dim, Expr, product
+from ...ir.index_map import Coordinates, IndexMap, Shape
 from ...ir.types import TensorType
 from .editing import insert_before
 

@@ -9,12 +9,11 @@ Tensors that are never alive together share a slot, which is as large as the lar
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
-from dataclasses import field
 
 from ...base.limits import ALIGNMENT
 from ...ir import graph, host

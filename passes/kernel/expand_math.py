@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 from xdsl.ir import Operation
+from xdsl.passes import ModulePass
 
 from ...base.dtypes import DType, integer_type
 from ...base.target import Target

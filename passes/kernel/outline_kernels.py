@@ -6,21 +6,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
-from collections.abc import Hashable
-
 from xdsl.ir import Block
+from xdsl.passes import ModulePass
 
 from ...ir import graph, kernel
 from ...ir.attributes import RefAttr, type_of
 from ...ir.builder import Builder, Index
 from ...ir.locations import source_name
 from ...ir.provider import provider_of
-from ...ir.structure import erase, remove_unused, structure_of
+from ...ir.structure import remove_unused, structure_of
 from .elements import Elements
 from .row_kernels import RowKernel
 from .splice import splice

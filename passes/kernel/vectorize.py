@@ -12,9 +12,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from xdsl.context import Context
+from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
-from xdsl.dialects import scf
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...base.target import Target
