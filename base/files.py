@@ -11,10 +11,11 @@ from .errors import FusileError
 
 def write_atomically(path: str | os.PathLike[str], pieces: Iterable[bytes | memoryview]) -> None:
     final = Path(os.path.realpath(path))
-    replaceable = final.is_file() or not final.exists()  # Not so for /dev/stdout and its like.
+    is_stream = os.path.abspath(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))  # Even if it leads to a file.
+    replaceable = not is_stream and (final.is_file() or not final.exists())
     partial = final.with_name(f".{final.name}.{os.getpid()}.partial") if replaceable else Path(path)
     try:
-        with open(partial, "wb") as file:
+        with open(partial, "wb" if replaceable else "ab") as file:
             file.writelines(pieces)
         if replaceable:
             partial.replace(final)

@@ -7,6 +7,9 @@ Sizes may be symbolic for evaluation. `compose` and `complement` need them to be
 
 from __future__ import annotations
 
+import itertools
+import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -110,6 +113,8 @@ class Layout:
     def compose(self, inner: Layout) -> Layout:
         """The layout `index -> self(inner(index))`, nested like `inner`."""
         if isinstance(inner.shape, tuple):
+            if self._carries(inner):
+                raise FusileError(f"cannot compose {self} with {inner}: its modes together overflow one of ours")
             return Layout.of_modes([self.compose(mode) for mode in inner.modes])
         ((count, step),) = inner._numeric_pairs()
         if step == 0 or count == 1:
@@ -127,6 +132,14 @@ class Layout:
             pairs.append((size // step, step * stride))
             count, step = count // (size // step), 1
         return _of_pairs([*pairs, (count, step * last_stride)]).coalesce()
+
+    def _carries(self, inner: Layout) -> bool:
+        """Whether adding up `inner`'s modes can carry from one of our modes to the next, which no stride describes."""
+        sizes = [size for size, _ in self.coalesce()._numeric_pairs()[:-1]]
+        return any(
+            sum(min((count - 1) * step, edge - math.gcd(step, edge)) for count, step in inner._numeric_pairs()) >= edge
+            for edge in itertools.accumulate(sizes, operator.mul)
+        )
 
     def complement(self, total: int) -> Layout:
         """Where to put copies of this layout so that together they fill `range(total)`."""

@@ -6,7 +6,7 @@ import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
-from ...base.errors import FusileError, error_at_caller
+from ...base.errors import error_at_caller
 
 
 class Atom:
@@ -115,7 +115,7 @@ class Expr:
         if isinstance(other, str):  # So that `x.shape == ("batch", 784)`.
             atom = self.atom
             return isinstance(atom, Symbol) and atom.name == other
-        return False
+        return NotImplemented
 
     def __repr__(self) -> str:
         from .text import format_dim
@@ -124,7 +124,7 @@ class Expr:
 
     def __add__(self, other: Dim) -> Dim:
         if not _is_dim(other):
-            return NotImplemented
+            return self._not_a_size(other)
         total = dict(self.terms)
         for monomial, factor in terms_of(other):
             total[monomial] = total.get(monomial, 0) + factor
@@ -132,7 +132,7 @@ class Expr:
 
     def __mul__(self, other: Dim) -> Dim:
         if not _is_dim(other):
-            return NotImplemented
+            return self._not_a_size(other)
         total: dict[Monomial, int] = {}
         for right, right_factor in terms_of(other):
             for left, left_factor in self.terms:
@@ -147,10 +147,10 @@ class Expr:
         return self * -1
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + -other if _is_dim(other) else NotImplemented
+        return self + -other if _is_dim(other) else self._not_a_size(other)
 
     def __rsub__(self, other: Dim) -> Dim:
-        return -self + other if _is_dim(other) else NotImplemented
+        return -self + other if _is_dim(other) else self._not_a_size(other)
 
     def __floordiv__(self, other: Dim) -> Dim:
         return _divide("floordiv", self, other)
@@ -167,7 +167,18 @@ class Expr:
     def _unknown_until_run_time(self, *_: object) -> Any:
         raise error_at_caller(f"the size {self} is not known until the model runs, so Python cannot use its value")
 
-    __int__ = __float__ = __bool__ = _unknown_until_run_time
+    __int__ = __index__ = __float__ = __bool__ = _unknown_until_run_time
+
+    def _not_a_size(self, other: object) -> Any:
+        """Arithmetic whose result would be a float. With a tensor, the tensor's own operator takes over."""
+        if not isinstance(other, Expr | numbers.Real):
+            return NotImplemented
+        raise error_at_caller(
+            f"the size {self} is not known until the model runs; use // for another size, "
+            f"or ops.astype({self}, dtype) for a tensor"
+        )
+
+    __truediv__ = __rtruediv__ = __pow__ = __rpow__ = _not_a_size
 
     def _compare(self, other: object) -> Any:
         return self._unknown_until_run_time() if _is_dim(other) else NotImplemented
@@ -188,7 +199,7 @@ def _divide(function: str, numerator: Dim, divisor: Dim) -> Dim:
     if not (_is_dim(numerator) and _is_dim(divisor)):
         return NotImplemented
     if not isinstance(divisor, Expr) and divisor <= 0:
-        raise FusileError(f"a symbolic size can only be divided by a positive number, not {divisor}")
+        raise error_at_caller(f"a symbolic size can only be divided by a positive number, not {divisor}")
     return getattr(simplify, function)(*[dim if isinstance(dim, Expr) else int(dim) for dim in (numerator, divisor)])
 
 

@@ -9,6 +9,9 @@ from functools import lru_cache
 from .polynomial import Call, Dim, Expr, Function, Monomial, from_terms, split_by, terms_of
 from .ranges import proves_le, proves_lt
 
+# Merging two divisions multiplies their divisors, and the result must stay well within 64 bits.
+_LARGEST_MERGED_DIVISOR = 2**32
+
 
 @lru_cache(maxsize=1 << 14)
 def floordiv(numerator: Dim, divisor: Dim) -> Dim:
@@ -20,8 +23,8 @@ def floordiv(numerator: Dim, divisor: Dim) -> Dim:
         return quotient
     for call in _calls(rest, "floordiv"):
         coefficient, others = split_by(rest, call)
-        if coefficient == 1:
-            inner, inner_divisor = call.arguments
+        inner, inner_divisor = call.arguments
+        if coefficient == 1 and terms_of(inner_divisor * divisor)[0][1] < _LARGEST_MERGED_DIVISOR:
             return quotient + floordiv(inner + inner_divisor * others, inner_divisor * divisor)
     if isinstance(rest, Expr) and isinstance(call := rest.atom, Call) and call.function == "mod":
         count = exact_quotient(call.arguments[1], divisor)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 from typing import Any
+
+# With two vectors each, six rows keep two FMA units busy, and their six pointers still fit in registers.
+_ROWS = 6
 
 
 @dataclass(frozen=True)
@@ -12,7 +14,7 @@ class Tiles:
     lanes: int  # Of one vector.
     vectors: int  # Across a register tile.
     rows: int  # Of a register tile.
-    depth: int  # Of a block: how many products are summed in registers.
+    depth: int  # Of a slice: how many products are summed in registers.
     block_rows: int
     block_panels: int
 
@@ -21,17 +23,27 @@ class Tiles:
         """Of a register tile, and so of a panel of the right-hand matrix."""
         return self.lanes * self.vectors
 
+    @property
+    def block_columns(self) -> int:
+        return self.block_panels * self.columns
+
     @staticmethod
     def choose(target: Any, itemsize: int, most_columns: float) -> Tiles:
-        lanes = target.lanes(max(itemsize, 4))
-        # Six rows: with two vectors each, that is enough sums in flight for two FMA units, and few enough row pointers.
-        rows = 6
-        # Each vector across needs a register for each row and one for the panel. One more holds the left-hand element.
-        vectors = (target.vector_registers - 1) // (rows + 1)
+        itemsize = max(itemsize, 4)
+        lanes = target.lanes(itemsize)
+        # Each vector across takes a register for each row and one for the panel. One more holds a left-hand element.
+        vectors = (target.vector_registers - 1) // (_ROWS + 1)
         while vectors > 1 and lanes * vectors // 2 >= most_columns:
             vectors //= 2
-        # A register tile's rows of the left-hand matrix stay in half of L1 while the panels stream past.
-        depth = int(os.environ.get("KC", 512))
-        # The panels of a block stay in half of L2 while the rows stream past.
-        block_panels = int(os.environ.get("NP", 8))
-        return Tiles(lanes, vectors, rows, depth, int(os.environ.get("MC", 258)), block_panels)
+        # A tile's rows of the left-hand matrix stay in half of L1 while the panels stream past.
+        depth = min(_power_of_two_below(target.l1_bytes // 2 // (_ROWS * itemsize)), 512)
+        # A slice of a block's panels stays in half of L2 while the rows stream past.
+        l2_share = min(target.l2_bytes, 1 << 20) // 2
+        block_panels = max(l2_share // (depth * lanes * vectors * itemsize), 1)
+        # The block's sums take a further quarter.
+        block_rows = max(l2_share // 2 // (block_panels * lanes * vectors * itemsize) // _ROWS + 1, 4) * _ROWS
+        return Tiles(lanes, vectors, _ROWS, depth, block_rows, block_panels)
+
+
+def _power_of_two_below(limit: int) -> int:
+    return 1 << max(limit, 1).bit_length() - 1

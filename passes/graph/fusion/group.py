@@ -9,8 +9,8 @@ from functools import lru_cache
 from xdsl.ir import Operation, SSAValue
 
 from ....ir import graph
-from ....ir.expr import Dim, Var, leaves, variables_of
-from ....ir.index_map import Coordinates, IndexMap, Shape, coordinates
+from ....ir.expr import Dim, Var, leaves, product, variables_of
+from ....ir.index_map import Coordinates, IndexMap, Shape, coordinates, unravel
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Domain:
 
     def is_per_row(self, at: Coordinates | None) -> bool:
         """Whether a coordinate stays the same along a row."""
-        return self.row is not None and at is not None and leaves(*at).isdisjoint(leaves(self.row_position))
+        return self.row is not None and at is not None and leaves(*at).isdisjoint(variables_of(self.row_position))
 
     def covers(self, at: Coordinates, shape: Shape) -> bool:
         """Whether `at` reaches each element of `shape` exactly once as the kernel runs, once per row if it can."""
@@ -97,6 +97,21 @@ class Group:
         domains = self.domains if domain is None else [domain]
         fitting = (number for number, each in enumerate(domains) if self._runs_over(each, at, op.type.shape))
         return next(((number, at) for number in fitting), None)
+
+    def join_axes(self, first: int, last: int) -> None:
+        """Walk a run of the domain's axes as one, so that it can be a row. The order of the walk stays the same."""
+        (old,) = self.domains
+        run = old.shape[first : last + 1]
+        new = Domain.over((*old.shape[:first], product(run), *old.shape[last + 1 :]), f"joined{len(old.shape)}_")
+        same_place = (*new.at[:first], *unravel(new.at[first], run), *new.at[first + 1 :])
+
+        def moved(at: Coordinates) -> Coordinates:
+            return IndexMap.of(old.at, at)(same_place)
+
+        self.domains = [new]
+        self.placements = {value: (0, moved(at)) for value, (_, at) in self.placements.items()}
+        for accesses in self.accesses.values():
+            accesses[:] = [each if each.at is None else Access(moved(each.at), each.count) for each in accesses]
 
     @staticmethod
     def _runs_over(domain: Domain, at: Coordinates, shape: Shape) -> bool:

@@ -203,7 +203,7 @@ class Grouping:
 
     def _take_producer(self, group: Group, op: graph.GraphOp) -> None:
         length = self._reduced_length(op)
-        domain = None if length is None else legality.domain_with_row(group, op, length)
+        domain = None if length is None else self._domain_with_row(group, op, length)
         if (
             domain is not None
             and not isinstance(op, graph.ReduceOp)
@@ -222,6 +222,11 @@ class Grouping:
         for access in group.accesses_of(op):
             count = cost.elements_in(domain, access.at) if domain else access.count
             self._note_operands(group, op, Access(access.at, count))
+
+    def _domain_with_row(self, group: Group, op: graph.GraphOp, length: Dim) -> Domain | None:
+        if not legality.domain_with_row(group, op, length) and (axes := legality.axes_that_make_row(group, op, length)):
+            group.join_axes(*axes)
+        return legality.domain_with_row(group, op, length)
 
     def _reduced_length(self, op: graph.GraphOp, depth: int = 8) -> Dim | None:
         """The length of the reduction that an op is, or whose result it only finishes, as a mean's division does."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
+
 from xdsl.ir import Operation, SSAValue
 
 from ....ir import graph, kernel
 from ....ir.attributes import type_of
-from ....ir.expr import Dim
+from ....ir.expr import Dim, leaves, product, variables_of
 from ....ir.index_map import Coordinates
 from .dataflow import final_users, sources
 from .group import Domain, Group
@@ -43,6 +45,19 @@ def domain_with_row(group: Group, op: graph.GraphOp, length: Dim) -> Domain | No
         options.append(domain.with_new_row(length))
     fitting = (each for each in options if each.row is not None and each.shape[each.row] == length)
     return next((each for each in fitting if each.is_per_row(at) and each.covers(at, op.type.shape)), None)
+
+
+def axes_that_make_row(group: Group, op: graph.GraphOp, length: Dim) -> tuple[int, int] | None:
+    """The first and last of several neighbouring axes that, taken as one, would be a row for `domain_with_row`."""
+    accesses, domain = group.accesses_of(op), group.domains[0]
+    if group.anchor is not None or domain.row is not None or len(accesses) != 1 or (at := accesses[0].at) is None:
+        return None
+    for first, last in itertools.combinations(range(len(domain.shape)), 2):
+        rest = Domain(domain.at[:first] + domain.at[last + 1 :], domain.shape[:first] + domain.shape[last + 1 :])
+        unmoved = leaves(*at).isdisjoint(variables_of(*domain.at[first : last + 1]))
+        if unmoved and product(domain.shape[first : last + 1]) == length and rest.covers(at, op.type.shape):
+            return first, last
+    return None
 
 
 def producer_refusal(order: Order, group: Group, op: Operation, domain: Domain | None) -> str | None:

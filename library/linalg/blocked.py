@@ -1,0 +1,133 @@
+"""The register-tiled, cache-blocked matmul.
+
+A task computes one block of the result. It sums the block in scratch memory, a slice of the depth at a time, and then
+stores each element once, so whatever follows the matmul can be fused into that store. The right-hand matrix is read as
+panels that are one register tile wide: a constant comes packed that way, and any other is packed a slice at a time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ...frontend.lang import api as lang
+from .product import Product
+from .tiles import Tiles
+
+# Fewer multiplications than this are done sooner than another thread could be told about them.
+_PRODUCTS_PER_THREAD = 1 << 16
+# With this many tasks each, it no longer matters whether the threads get equally many.
+_AMPLE_TASKS_PER_THREAD = 8
+_CACHE_LINE = 64
+
+Panels = Callable[[Any, Any], Any]  # From a k within the slice and columns within the block to a vector.
+
+
+def matrix_times_matrix(product: Product, tiles: Tiles) -> None:
+    row_tiles, panels = lang.ceildiv(product.rows, tiles.rows), lang.ceildiv(product.columns, tiles.columns)
+    row_blocks, column_blocks = _block_counts(product, tiles, row_tiles, panels)
+    for task in lang.parallel_range(product.batches * row_blocks * column_blocks):
+        batch, row_block, column_block = lang.unravel(task, (product.batches, row_blocks, column_blocks))
+        first_tile, tile_count = _share(row_tiles, row_blocks, row_block)
+        first_row = first_tile * tiles.rows
+        rows = lang.opaque(min(tile_count * tiles.rows, product.rows - first_row))
+        _Block(product, tiles, batch, first_row, rows, *_share(panels, column_blocks, column_block)).compute()
+
+
+def _block_counts(product: Product, tiles: Tiles, row_tiles: Any, panels: Any) -> tuple[Any, Any]:
+    """At least as many blocks as the caches ask for, in a number that the threads can share evenly.
+
+    No sum's order depends on the blocks, so the result is the same for every thread count.
+    """
+    row_blocks, column_blocks = lang.ceildiv(product.rows, tiles.block_rows), lang.ceildiv(panels, tiles.block_panels)
+    work = product.batches * product.rows * product.depth * product.columns
+    threads = min(lang.thread_count(), work // _PRODUCTS_PER_THREAD + 1)
+    strips = product.batches * row_blocks
+    if strips % threads != 0 and strips < _AMPLE_TASKS_PER_THREAD * threads:
+        column_blocks = min(lang.ceildiv(column_blocks, threads) * threads, panels)
+    if strips * column_blocks < threads:
+        row_blocks = min(lang.ceildiv(threads, max(product.batches * column_blocks, 1)), row_tiles)
+    return row_blocks, column_blocks
+
+
+def _share(total: Any, parts: Any, part: Any) -> tuple[Any, Any]:
+    """The start and the size of one of `parts` nearly equal parts."""
+    start = lang.opaque(total * part // parts)
+    return start, lang.opaque(total * (part + 1) // parts - start)
+
+
+class _Block:
+    def __init__(
+        self, product: Product, tiles: Tiles, batch: Any, first_row: Any, rows: Any, first_panel: Any, panels: Any
+    ) -> None:
+        self.product, self.tiles, self.matrices = product, tiles, product.matrices(batch)
+        self.first_row, self.rows, self.panels = first_row, rows, panels
+        self.first_column = first_panel * tiles.columns
+        self.columns = lang.minimum(panels * tiles.columns, product.columns - self.first_column)
+        self.sums = lang.scratch(product.sum_type, [tiles.block_rows + tiles.rows, tiles.block_columns])
+
+    def compute(self) -> None:
+        product, tiles = self.product, self.tiles
+        # Tiles of six rows and of four cover any even number from four up, so little is computed in vain.
+        tall, short = tiles.rows, tiles.rows * 2 // 3
+        short_tiles = lang.opaque(-lang.ceildiv(self.rows, tall - short) % 3 if self.rows > tall - short else 1)
+        tall_rows = lang.opaque(lang.ceildiv(max(self.rows - short_tiles * short, 0), tall)) * tall
+        for first_k in range(0, max(product.depth, 1), tiles.depth):
+            depth = min(tiles.depth, product.depth - first_k)
+            panels = self._panels(first_k, depth)
+            for top in range(0, tall_rows, tall):
+                self._add_tile_row(top, tall, first_k, depth, panels)
+            for top in range(tall_rows, tall_rows + short_tiles * short, short):
+                self._add_tile_row(top, short, first_k, depth, panels)
+        for row in range(self.rows):
+            for column in lang.vector_range(self.columns):
+                self.matrices.store(self.first_row + row, self.first_column + column, self.sums[row, column])
+
+    def _panels(self, first_k: Any, depth: Any) -> Panels:
+        def in_place(k: Any, column: Any) -> Any:
+            return self.matrices.b(first_k + k, self.first_column + column)
+
+        if self.product.b.is_constant:
+            return in_place
+        # One spare row keeps the panels from starting in the same cache sets.
+        shape = [self.tiles.depth + 1, self.tiles.block_columns]
+        packed = lang.scratch(self.product.sum_type, shape, lang.column_panels(shape, self.tiles.columns))
+        for k in range(depth):
+            for column in lang.vector_range(self.columns):
+                packed[k, column] = in_place(k, column)
+            for column in lang.vector_range(self.columns, self.panels * self.tiles.columns):
+                packed[k, column] = 0
+        return lambda k, column: packed[k, column]
+
+    def _add_tile_row(self, top: Any, height: int, first_k: Any, depth: Any, panels: Panels) -> None:
+        """Add one slice's products to `height` rows of the block's sums, a register tile at a time."""
+        tiles, matrices = self.tiles, self.matrices
+        # A tile that hangs over the last row computes that row again.
+        rows = [min(self.first_row + top + r, self.product.rows - 1) for r in lang.static_range(height)]
+        for panel in range(self.panels):
+            if self.product.b.is_constant:
+                self._prefetch_next_slice(top, panel, first_k)
+            starts = lang.static_range(0, tiles.columns, tiles.lanes)
+            vectors = [panel * tiles.columns + start + lang.lanes(tiles.lanes) for start in starts]
+            tile = [[lang.splat(0, self.product.sum_type, tiles.lanes) for _ in vectors] for _ in rows]
+            for k in range(depth):
+                right = [panels(k, columns) for columns in vectors]
+                left = [matrices.a(row, first_k + k) for row in rows]
+                tile = [[lang.fma(x, y, tile[r][v]) for v, y in enumerate(right)] for r, x in enumerate(left)]
+            if first_k > 0:
+                tile = [[x + self.sums[top + r, vectors[v]] for v, x in enumerate(row)] for r, row in enumerate(tile)]
+            for r, row in enumerate(tile):
+                for columns, total in zip(vectors, row, strict=True):
+                    self.sums[top + r, columns] = total
+
+    def _prefetch_next_slice(self, top: Any, panel: Any, first_k: Any) -> None:
+        """Weights come from main memory. Each tile asks for its share of the panel that will take this one's place."""
+        product, tiles = self.product, self.tiles
+        is_last = first_k + tiles.depth >= product.depth
+        next_k = lang.select(is_last, 0, first_k + tiles.depth)
+        column = self.first_column + (lang.select(is_last, self.panels, 0) + panel) * tiles.columns
+        share = min(lang.ceildiv(min(tiles.depth, product.depth) * tiles.rows, max(self.rows, 1)), 32)
+        per_line = _CACHE_LINE // product.b.dtype.itemsize
+        for k in range(share):
+            for offset in lang.static_range(0, tiles.columns, per_line):
+                product.b.prefetch(*self.matrices.batch, next_k + top // tiles.rows * share + k, column + offset)
