@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ...base.dtypes import DType
@@ -13,7 +14,7 @@ from ...base.errors import FusileError
 from ...ir.builder import Scalar
 from . import functions
 from .loops import Range
-from .source import with_staged_control_flow
+from .source import is_users_class, with_staged_control_flow
 from .state import is_tracing
 
 
@@ -29,7 +30,10 @@ def _no_print(*_: Any, **__: Any) -> None:
     raise FusileError("print cannot show a run-time value; store it to an output instead")
 
 
-_SAME_NAME = "sqrt exp expm1 erf pow log log1p log2 log10 sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh copysign fmod"
+_SAME_NAME = (
+    "sqrt exp expm1 erf pow log log1p log2 log10 sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh "
+    "copysign fmod"
+)
 
 # Used in place of the key when an argument is a run-time value.
 _TWINS: dict[Any, Callable[..., Any]] = {
@@ -59,13 +63,100 @@ def _is_staged(value: Any) -> bool:
 def _call_builtin(function: Any, *args: Any, **kwargs: Any) -> Any:
     if function in (min, max):  # A generator can only be looked at once.
         args = (list(args[0]),) if len(args) == 1 else args
-    return (_TWINS[function] if any(map(_is_staged, args)) else function)(*args, **kwargs)
+    if not any(map(_is_staged, args)):
+        return function(*args, **kwargs)
+    if function is not print and (kwargs or (function is round and len(args) > 1)):
+        raise FusileError(f"{function.__name__} takes no options when it is given a run-time value")
+    return _TWINS[function](*args)
+
+
+def _search(wanted: bool, values: Iterable[Any]) -> Any:
+    """`any` looks for a true value and `all` for a false one. Both stop at the first."""
+    from .control import choose
+
+    rest = iter(values)
+    for value in rest:
+        if isinstance(value, Scalar):
+            arms = (lambda: wanted, lambda: _search(wanted, rest))
+            return choose(value, *(arms if wanted else reversed(arms)))
+        if bool(value) is wanted:
+            return wanted
+    return not wanted
+
+
+def contains(item: Any, container: Any) -> Any:
+    """`item in container`."""
+    if isinstance(container, Range):
+        return container.holds(item)
+    if not isinstance(item, Scalar) and not _is_staged(container):
+        return item in container
+    return functools.reduce(operator.or_, (item == each for each in container), False)
+
+
+# Used in place of the key, whatever the arguments.
+_REPLACEMENTS: dict[Any, Callable[..., Any]] = {
+    any: functools.partial(_search, True),
+    all: functools.partial(_search, False),
+    range: lambda *bounds: Range.of(bounds) if is_tracing() else range(*bounds),
+    map: lambda function, *iterables: map(converted(function), *iterables),
+    functools.reduce: lambda function, *others: functools.reduce(converted(function), *others),
+}
+
+
+def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    made = kind.__new__(kind) if kind.__new__ is object.__new__ else kind.__new__(kind, *args, **kwargs)
+    if not isinstance(made, kind):
+        return made
+    if not hasattr(kind, "__post_init__"):
+        converted(made.__init__)(*args, **kwargs)
+        return made
+    # A dataclass's own __init__ has no source, and finds __post_init__ through the object's class.
+    hook = {"__slots__": (), "__post_init__": converted(kind.__post_init__), "__module__": kind.__module__}
+    object.__setattr__(made, "__class__", type(kind)(kind.__name__, (kind,), hook))
+    converted(made.__init__)(*args, **kwargs)
+    object.__setattr__(made, "__class__", kind)
+    return made
+
+
+class _Staged:
+    """An object for the length of one attribute access or subscript, whose code then runs as kernel code."""
+
+    __slots__ = ("target",)
+
+    def __init__(self, target: Any) -> None:
+        self.target = target
+
+    def __getattribute__(self, name: str) -> Any:
+        target = _target_of(self)
+        member = getattr(type(target), name, None)
+        return converted(member.fget)(target) if type(member) is property else getattr(target, name)
+
+    def __getitem__(self, key: Any) -> Any:
+        return converted(_target_of(self).__getitem__)(key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        converted(_target_of(self).__setitem__)(key, value)
+
+    def __delitem__(self, key: Any) -> None:
+        del _target_of(self)[key]
+
+
+def _target_of(proxy: _Staged) -> Any:
+    return object.__getattribute__(proxy, "target")
+
+
+def staged(value: Any) -> Any:
+    """What stands for `value` in `value.name` and `value[key]`."""
+    return _Staged(value) if is_users_class(type(value)) and not isinstance(value, type) else value
+
+
+def _has_users_constructor(kind: Any) -> bool:
+    plain_call = type(kind).__call__ is type.__call__
+    return plain_call and is_users_class(kind) and isinstance(kind.__init__, types.FunctionType)
 
 
 def converted(function: Any) -> Any:
     """The callable that means, in a kernel, what `function` means in Python."""
-    if function is range and is_tracing():
-        return lambda *bounds: Range.of(bounds)
     if isinstance(function, types.FunctionType):
         return with_staged_control_flow(function)
     if isinstance(function, types.MethodType):
@@ -73,6 +164,10 @@ def converted(function: Any) -> Any:
     if isinstance(function, functools.partial):
         return functools.partial(converted(function.func), *function.args, **function.keywords)
     if isinstance(function, types.BuiltinFunctionType | type):
-        return functools.partial(_call_builtin, function) if function in _TWINS else function
+        if function in _TWINS:
+            return functools.partial(_call_builtin, function)
+        if isinstance(function, type) and _has_users_constructor(function):
+            return functools.partial(_construct, function)
+        return _REPLACEMENTS.get(function, function)
     call = getattr(type(function), "__call__", None)  # noqa: B004 - the method itself is wanted
     return types.MethodType(converted(call), function) if isinstance(call, types.FunctionType) else function

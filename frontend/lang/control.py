@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+import dis
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from ...base.dtypes import DType
-from ...base.errors import FusileError
+from ...base.errors import FusileError, is_own_file
 from ...ir.builder import Index, Scalar
 from ...ir.builder.control import CarriedTypeError
-from .calls import converted
-from .jumps import FLAG_PREFIX, RESULT, RETURNED
+from .calls import contains, converted, staged
+from .jumps import FLAG_PREFIX, NO_RESULT, RESULT
 from .loops import Range
+from .mutation import forbid_mutation
 from .state import builder
 from .variables import (
     UNBOUND,
     State,
     Variables,
     display_name,
-    forbid_mutation,
     has_jumped,
     numbers_in,
     placeholder,
@@ -27,14 +28,14 @@ from .variables import (
     with_numbers,
 )
 
-__all__ = ["both", "chain", "choose", "converted", "either", "negate", "run_for", "run_if", "run_while"]
+__all__ = ["both", "chain", "choose", "converted", "either", "negate", "run_for", "run_if", "run_while", "staged"]
 
 Thunk = Callable[[], Any]
 _LONGEST_PYTHON_LOOP = 10_000
 _COMPARISONS = {
     "Eq": operator.eq, "NotEq": operator.ne, "Lt": operator.lt, "LtE": operator.le, "Gt": operator.gt,
     "GtE": operator.ge, "Is": operator.is_, "IsNot": operator.is_not,
-    "In": lambda a, b: a in b, "NotIn": lambda a, b: a not in b,
+    "In": contains, "NotIn": lambda a, b: negate(contains(a, b)),
 }  # fmt: skip
 
 
@@ -52,9 +53,9 @@ def _merge(test: Scalar, then: Callable[[], State], otherwise: Callable[[], Stat
         for name in first:
             a, b = first[name], second[name]
             # An arm that has jumped away never reads what only the other arm binds.
-            if (a is UNBOUND and has_jumped(first)) or (name == RESULT and first[RETURNED] is False):
+            if (a is UNBOUND and has_jumped(first)) or (name == RESULT and a is NO_RESULT):
                 a = placeholder(b)
-            if (b is UNBOUND and has_jumped(second)) or (name == RESULT and second[RETURNED] is False):
+            if (b is UNBOUND and has_jumped(second)) or (name == RESULT and b is NO_RESULT):
                 b = placeholder(a)
             merged[name] = a
             if a is b or (type(a) is type(b) is int and a == b):
@@ -62,14 +63,30 @@ def _merge(test: Scalar, then: Callable[[], State], otherwise: Callable[[], Stat
             if same_structure(a, b):
                 joined.append(name)
                 pairs += zip(numbers_in(a), numbers_in(b), strict=True)
+            elif name == RESULT and (a is None or b is None):
+                raise FusileError("this function returns a value on some run-time paths only; end it with a return")
             elif name == RESULT or not name:
                 raise FusileError(f"a run-time branch gives {a!r} on one side and {b!r} on the other")
             else:
                 merged[name] = UNBOUND
         return pairs
 
-    numbers = iter(test.builder.branch(test, then, otherwise, pair))
+    try:
+        numbers = iter(test.builder.branch(test, then, otherwise, pair))
+    except Exception as error:
+        if _came_from_raise(error):
+            error.add_note("both arms of a run-time branch are traced, so a kernel cannot raise at run time")
+        raise
     return merged | {name: with_numbers(merged[name], numbers) for name in joined}
+
+
+def _came_from_raise(error: Exception) -> bool:
+    last = error.__traceback__
+    while last is not None and last.tb_next is not None:
+        last = last.tb_next
+    if last is None or is_own_file(last.tb_frame.f_code.co_filename):
+        return False
+    return dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
 
 
 def run_if(condition: Any, then: Thunk, otherwise: Thunk, mention: Thunk) -> None:
@@ -84,23 +101,25 @@ def run_if(condition: Any, then: Thunk, otherwise: Thunk, mention: Thunk) -> Non
         code()
         return variables.save()
 
-    with forbid_mutation([then, otherwise]):
+    with forbid_mutation([then, otherwise], variables.cells.values()):
         variables.restore(_merge(test, lambda: arm(then), lambda: arm(otherwise)))
 
 
-def choose(condition: Any, then: Thunk, otherwise: Thunk) -> Any:
+def choose(condition: Any, then: Thunk, otherwise: Thunk, *called: Thunk) -> Any:
+    """`called` is the user's code that the two arms run."""
     test = _truth(condition)
     if not isinstance(test, Scalar):
         return then() if test else otherwise()
-    return _merge(test, lambda: {"": then()}, lambda: {"": otherwise()})[""]
+    with forbid_mutation([then, otherwise, *called]):
+        return _merge(test, lambda: {"": then()}, lambda: {"": otherwise()})[""]
 
 
 def both(first: Any, *others: Thunk) -> Any:
-    return choose(first, lambda: both(others[0](), *others[1:]), lambda: first) if others else first
+    return choose(first, lambda: both(others[0](), *others[1:]), lambda: first, *others) if others else first
 
 
 def either(first: Any, *others: Thunk) -> Any:
-    return choose(first, lambda: first, lambda: either(others[0](), *others[1:])) if others else first
+    return choose(first, lambda: first, lambda: either(others[0](), *others[1:]), *others) if others else first
 
 
 def negate(value: Any) -> Any:
@@ -137,7 +156,7 @@ class _Carried:
         after = self.variables.save()
         for name, value in self.before.items():
             if value is not UNBOUND and not same_structure(value, after[name]):
-                if name == RESULT and value is None:
+                if name == RESULT and value is NO_RESULT:
                     self.before[name] = placeholder(after[name])
                     raise _ResultFound
                 raise FusileError(
@@ -178,7 +197,7 @@ def run_while(test: Thunk, body: Thunk, stop: str | None, mention: Thunk) -> Non
         body()
         return carried.leave()
 
-    with forbid_mutation([test, body]):
+    with forbid_mutation([test, body], variables.cells.values()):
         carried.run(lambda initial: builder().loop_while(initial, condition, step))
 
 
@@ -216,7 +235,7 @@ def run_for(iterable: Any, body: Callable[[Any], None], targets: str, stop: str 
         body(iterable.at(counter))
         return carried.leave()
 
-    with forbid_mutation([body]):
+    with forbid_mutation([body], variables.cells.values()):
         if iterable.independent is not None:
             _run_independent(iterable, body, carried, stop)
         elif stop is None:

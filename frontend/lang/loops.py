@@ -10,6 +10,7 @@ from ...base.errors import FusileError
 from ...ir import kernel
 from ...ir.builder import Index, Scalar
 from ...ir.expr import Expr
+from .mutation import forbid_mutation
 from .refs import Ref
 from .state import builder
 
@@ -45,16 +46,26 @@ class Range:
     def at(self, counter: Index) -> Index:
         return self.start + counter * self.step
 
-    def __iter__(self) -> Iterator[Any]:
+    def holds(self, number: Any) -> Any:
+        counter, rest = (number - self.start) // self.step, (number - self.start) % self.step
+        return (rest == 0) & (counter >= 0) & (counter < self.count)
+
+    def _as_python(self) -> range:
         """Outside a `for` statement, as in a comprehension, a range is plain Python."""
         if self.independent is not None or any(isinstance(x, Scalar) for x in (self.start, self.stop, self.step)):
             raise FusileError(
                 "this range only works directly in a `for` statement, in code whose source Python can find"
             )
-        return iter(range(self.start, self.stop, self.step))
+        return range(self.start, self.stop, self.step)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._as_python())
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._as_python()[key]
 
     def __len__(self) -> int:
-        return len(list(iter(self)))
+        return len(self._as_python())
 
     def __reversed__(self) -> Any:
         return Range(self.at(self.count - 1), self.start - self.step, -self.step, self.independent)
@@ -84,6 +95,8 @@ def foreach(out: Ref | Sequence[Index], function: Callable[[tuple[Any, ...]], An
     """
     from .calls import converted
 
+    if not isinstance(out, Ref | tuple | list) or not callable(function):
+        raise FusileError("foreach takes a tensor or a shape, and a function of one coordinate tuple")
     body = converted(function)
 
     def visit(*index: Index) -> None:
@@ -93,4 +106,5 @@ def foreach(out: Ref | Sequence[Index], function: Callable[[tuple[Any, ...]], An
                 raise FusileError("the function given to foreach must return the element")
             out[index] = value
 
-    builder().independent_loop(kernel.ForeachOp, out.shape if isinstance(out, Ref) else out, visit)
+    with forbid_mutation([function]):
+        builder().independent_loop(kernel.ForeachOp, out.shape if isinstance(out, Ref) else out, visit)

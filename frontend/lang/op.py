@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,8 @@ def op(name: str, *, shape: Callable[..., Any] | None = None) -> Callable[[Calla
     """
     if not isinstance(name, str) or not name:
         raise error_at_caller('lang.op needs a name: write @lang.op("name", shape=...)')
+    if shape is not None and not callable(shape):
+        raise error_at_caller(f"{name}: shape must be a function of the inputs' types, as in shape=lambda x: x")
 
     def register(function: Callable[..., None]) -> Op:
         _by_name[name] = Op(name, function, shape)
@@ -78,9 +81,11 @@ class Op:
 
     def bind_parameters(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Every parameter's value, in the form that the IR holds."""
+        if not isinstance(given, Mapping):
+            raise FusileError(f"parameters must be a dict of names and values, not {given!r}")
         for name in given:
             if name not in self._parameters:
-                raise FusileError(f"there is no parameter {name!r}{suggest(name, self._parameters)}")
+                raise FusileError(f"there is no parameter {name!r}{suggest(str(name), self._parameters)}")
         values = {name: given.get(name, default) for name, default in self._parameters.items()}
         for name, value in values.items():
             if value is inspect.Parameter.empty:
@@ -94,13 +99,25 @@ class Op:
             raise FusileError(f"takes {len(self._inputs)} inputs ({', '.join(self._inputs)}), but got {len(inputs)}")
         if self._shape is None and stated is None:
             raise FusileError("it has no shape function, so call it through ops.custom with out_types")
-        found = stated if self._shape is None else self._shape(*inputs, **parameters)
+        if stated is not None and not (isinstance(stated, list | tuple) and all(map(_is_type, stated))):
+            raise FusileError(f"out_types must be a list of TensorTypes, not {stated!r}")
+        with self._locating_errors("in its shape function: "):
+            found: Any = stated if self._shape is None else self._shape(*inputs, **parameters)
         types = list(found) if isinstance(found, list | tuple) else [found]
-        if len(types) != len(self._outputs) or not all(isinstance(each, TensorType) for each in types):
+        if len(types) != len(self._outputs) or not all(map(_is_type, types)):
             raise FusileError(f"expected a TensorType for each of its {len(self._outputs)} outputs, but got {found!r}")
-        if stated is not None and [(t.dtype, t.shape) for t in stated] != [(t.dtype, t.shape) for t in types]:  # type: ignore
+        if stated is not None and [(t.dtype, t.shape) for t in stated] != [(t.dtype, t.shape) for t in types]:
             raise FusileError(f"out_types is {', '.join(map(str, stated))}, but it gives {', '.join(map(str, types))}")
-        return types  # type: ignore[return-value]
+        return types
+
+    @contextmanager
+    def _locating_errors(self, where: str = "") -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, LocatedError) and not isinstance(error, InvalidType):
+                raise
+            raise error_in_traceback(f"{self.name}: {where}{_explain(error)}", error.__traceback__) from error
 
     def trace(self, signature: Signature, title: str, target: Target) -> kernel.FuncOp:
         parameters = self.bind_parameters(dict(signature.parameters.data))
@@ -109,15 +126,18 @@ class Op:
         with tracing(Builder(block), target):
             outputs: list[Ref] = list(map(Output, block.args, self._outputs))
             inputs = map(Input, block.args[len(outputs) :], self._inputs, signature.constant_inputs)
-            try:
+            with self._locating_errors():
                 returned = converted(self._function)(*outputs, *inputs, **parameters)
-            except Exception as error:
-                if isinstance(error, LocatedError) and not isinstance(error, InvalidType):
-                    raise
-                raise error_in_traceback(f"{self.name}: {_explain(error)}", error.__traceback__) from error
         if returned is not None:
-            raise FusileError(f"{self.name}: an op stores its results in its outputs, and returns nothing")
+            raise FusileError("an op stores its results in its outputs, and returns nothing")
+        for name, argument, output in zip(self._outputs, block.args, signature.outputs, strict=False):
+            if argument.first_use is None and output.size != 0:
+                raise FusileError(f"it never stores to its output {name!r}; write {name}[index] = value")
         return kernel.FuncOp.make(body=block, title=title)
+
+
+def _is_type(value: Any) -> bool:
+    return isinstance(value, TensorType)
 
 
 def _as_literal(value: Any) -> Any:
@@ -134,4 +154,4 @@ def _explain(error: Exception) -> str:
     if isinstance(error, NameError) and "associated with a value" in str(error):
         name = str(error).split("'")[1]
         return f"{name!r} has no value here; to use it after a run-time branch or loop, give it a number before"
-    return f"{type(error).__name__}: {error}"
+    return "; ".join([f"{type(error).__name__}: {error}", *dict.fromkeys(getattr(error, "__notes__", ()))])

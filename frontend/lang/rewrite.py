@@ -12,7 +12,7 @@ import ast
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .jumps import PREFIX, remove_jumps, stop_flag
+from .jumps import PREFIX, binds_names, remove_jumps, stop_flag
 
 RUNTIME = f"{PREFIX}control"
 _ITEM = f"{PREFIX}item"
@@ -59,10 +59,6 @@ def _control(name: str, *arguments: ast.expr) -> ast.Call:
 
 def _thunk(body: ast.expr) -> ast.Lambda:
     return ast.copy_location(ast.Lambda(ast.arguments([], [], None, [], [], None, []), body), body)
-
-
-def _binds_names(node: ast.AST) -> bool:
-    return any(isinstance(child, ast.NamedExpr) for child in ast.walk(node))
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -135,7 +131,7 @@ class _Rewriter(ast.NodeTransformer):
         return self.statement("run_if", node.test, names, self.visit(node.test), then, otherwise)
 
     def visit_While(self, node: ast.While) -> list[ast.stmt]:
-        names = _assigned_names([node.test, *node.body])
+        names = _assigned_names(node.body)
         test = self.piece("test", names, [ast.copy_location(ast.Return(node.test), node.test)])
         body = self.piece("body", names, node.body)
         return self.statement("run_while", node.test, names, test, body, ast.Constant(stop_flag(node)))
@@ -151,14 +147,14 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
         self.generic_visit(node)
-        if _binds_names(node.body) or _binds_names(node.orelse):
+        if binds_names(node.body) or binds_names(node.orelse):
             return node
         return ast.copy_location(_control("choose", node.test, _thunk(node.body), _thunk(node.orelse)), node)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
         self.generic_visit(node)
         first, *others = node.values
-        if any(map(_binds_names, others)):
+        if any(map(binds_names, others)):
             return node
         name = "both" if isinstance(node.op, ast.And) else "either"
         return ast.copy_location(_control(name, first, *map(_thunk, others)), node)
@@ -169,13 +165,26 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         self.generic_visit(node)
-        if len(node.ops) == 1 or _binds_names(node):
+        if (len(node.ops) == 1 and not isinstance(node.ops[0], ast.In | ast.NotIn)) or binds_names(node):
             return node
         steps = [
             ast.Tuple([ast.Constant(type(op).__name__), _thunk(right)], ast.Load())
             for op, right in zip(node.ops, node.comparators, strict=True)
         ]
         return ast.copy_location(_control("chain", node.left, *steps), node)
+
+    def visit_Attribute(self, node: ast.Attribute | ast.Subscript) -> ast.expr:
+        """Properties and subscripts call functions too."""
+        self.generic_visit(node)
+        if isinstance(node, ast.Subscript) or isinstance(node.ctx, ast.Load):
+            node.value = ast.copy_location(_control("staged", node.value), node.value)
+        return node
+
+    visit_Subscript = visit_Attribute
+
+    def visit_match_case(self, node: ast.match_case) -> ast.AST:
+        node.guard, node.body = node.guard and self.visit(node.guard), self.block(node.body)  # A pattern is no code.
+        return node
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)

@@ -7,6 +7,7 @@ import copy
 import inspect
 import linecache
 import os
+import sys
 import sysconfig
 import types
 from functools import lru_cache
@@ -26,7 +27,7 @@ Definition = ast.FunctionDef | ast.Lambda
 def with_staged_control_flow(function: types.FunctionType) -> Any:
     """A function whose `if`, `while` and `for` also take run-time values. Without source, it stays as it is."""
     code = function.__code__
-    if RUNTIME in code.co_freevars or code.co_flags & _SUSPENDS or _is_plain_python(function):
+    if RUNTIME in code.co_freevars or code.co_flags & _SUSPENDS or not is_users_code(function):
         return function
     source = "".join(linecache.getlines(code.co_filename, function.__globals__))
     rewritten = _rewritten_code(code, code.co_filename, source, _class_name(function))
@@ -41,13 +42,24 @@ def with_staged_control_flow(function: types.FunctionType) -> Any:
     return result
 
 
-def _is_plain_python(function: types.FunctionType) -> bool:
-    file = function.__code__.co_filename
+def is_users_code(function: types.FunctionType) -> bool:
+    """Whether a function may be kernel code. Our own library counts as a user."""
+    return _is_users_file(function.__code__.co_filename, function.__module__)
+
+
+@lru_cache(maxsize=256)
+def is_users_class(kind: type) -> bool:
+    if kind.__module__ in sys.builtin_module_names:
+        return False
+    return _is_users_file(getattr(sys.modules.get(kind.__module__), "__file__", None) or "", kind.__module__)
+
+
+def _is_users_file(file: str, module: str | None) -> bool:
     if is_own_file(file):
-        return not file.startswith(_LIBRARY)
+        return file.startswith(_LIBRARY)
     if file.startswith((_STANDARD_LIBRARY, "<frozen")) and "site-packages" not in file:
-        return True
-    return (function.__module__ or "").partition(".")[0] in _PLAIN_PACKAGES
+        return False
+    return (module or "").partition(".")[0] not in _PLAIN_PACKAGES
 
 
 def _class_name(function: types.FunctionType) -> str | None:
@@ -73,18 +85,18 @@ def _find_definition(code: types.CodeType, source: str) -> Definition | None:
 
     found = [node for node in _definitions(source) if starts_here(node)]
     if len(found) > 1:  # Lambdas that share a line: take the innermost whose body holds all of the code.
-        spans = [
-            ((a, c), (b, d)) for a, b, c, d in code.co_positions() if None not in (a, b, c, d) and (c, d) != (0, 0)
-        ]
-        bodies = [(node, node.body) for node in found if isinstance(node, ast.Lambda) and spans]
-        found = [
-            node
-            for node, body in bodies
-            if all(
-                (body.lineno, body.col_offset) <= a and b <= (body.end_lineno, body.end_col_offset) for a, b in spans
-            )  # type: ignore
-        ]
+        found = [node for node in found if isinstance(node, ast.Lambda) and _holds(node.body, code)]
     return found[-1] if found else None
+
+
+def _holds(body: ast.expr, code: types.CodeType) -> bool:
+    start, end = (body.lineno, body.col_offset), (body.end_lineno or 0, body.end_col_offset or 0)
+    spans = [
+        ((line, column), (end_line, end_column))
+        for line, end_line, column, end_column in code.co_positions()
+        if line and end_line and column is not None and end_column
+    ]
+    return bool(spans) and all(start <= first and last <= end for first, last in spans)
 
 
 @lru_cache(maxsize=1024)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from xdsl.dialects import arith, scf, vector
 from xdsl.dialects.builtin import FloatAttr, IntegerAttr, LocationAttr
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, SSAValue
@@ -179,8 +180,10 @@ class CoreBuilder:
 
     def expression(self, value: Operand) -> Dim:
         """An integer as an expression. A value that comes from data becomes a variable without a range."""
-        if isinstance(value, Expr | int):
-            return value + 0
+        if isinstance(value, Expr):
+            return value
+        if isinstance(value, int | np.integer):
+            return int(value)
         if not isinstance(value, Scalar) or not value.dtype.is_integer:
             raise FusileError(f"expected an integer, but got {value!r}")
         if value.expr is not None:
@@ -189,7 +192,7 @@ class CoreBuilder:
         known = self._expression_of(wide.ssa)
         if known is None:
             return self._new_variable(wide)
-        if isinstance(known, Expr) and known.atom in self._variables:
+        if isinstance(known, Expr) and known.atom in self._variables and not self._variables[known.atom].scope.is_open:
             self._variables[known.atom] = wide  # The same value, but seen from a scope that is open.
         return known
 
