@@ -53,6 +53,9 @@ def cast(value: Array, target: DType) -> Array:
 
 def _to_float32_rounding_to_odd(value: Array) -> Array:
     """Rounding to odd first keeps a second, narrower rounding right."""
+    if value.dtype in (np.int64, np.uint64):  # So that the step through float64 is exact.
+        odd = (value | ((value & 0x7FF) + 0x7FF)) >> 11 << 11
+        value = np.where(np.abs(value.astype(np.float64)) < 2.0**53, value, odd)
     wide = value.astype(np.float64)
     narrow = wide.astype(np.float32)
     bits = narrow.view(np.int32) - (np.abs(narrow) > np.abs(wide)).astype(np.int32)

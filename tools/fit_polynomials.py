@@ -1,6 +1,7 @@
 """Writes the math functions' constants: `python -m fusile.tools.fit_polynomials > passes/kernel/math/coefficients.py`.
 
-Each polynomial is a weighted least-squares fit at Chebyshev nodes, which is close to the best possible. It needs mpmath.
+Each polynomial is a weighted least-squares fit at Chebyshev nodes, which is close to the best possible.
+It needs mpmath. Run `ruff format` on the result.
 """
 
 from __future__ import annotations
@@ -58,6 +59,7 @@ def tables() -> dict[str, Any]:
         "LN2": {32: parts(mp.log(2), 15, 2, 32), 64: parts(mp.log(2), 41, 2, 64)},
         "LOG10_2": {32: parts(mp.log10(2), 15, 2, 32), 64: parts(mp.log10(2), 41, 2, 64)},
         "HALF_PI": parts(mp.pi / 2, 33, 4, 64),
+        "HALF_PI_LOW": float(mp.pi / 2 - np.pi / 2),
         "TWO_THIRDS_LOW": float(mp.mpf(2) / 3 - 2 / 3),
         "TWO_OVER_PI": tuple(int(mp.floor(mp.ldexp(2 / mp.pi, 64 * word))) % 2**64 for word in range(20)),
         "EXP": both(lambda r: (mp.expm1(r) - r) / r**2, abs, -half_ln2, half_ln2, 5, 11),
@@ -72,7 +74,7 @@ def tables() -> dict[str, Any]:
             bits: fit(
                 lambda t: mp.log(mp.erfc(t + 1)), lambda t: mp.erfc(t + 1), zero, one * erf_end[bits] - 1, terms, bits
             )
-            for bits, terms in ((32, 7), (64, 16))
+            for bits, terms in ((32, 7), (64, 18))
         },
     }
 

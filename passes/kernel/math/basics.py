@@ -10,6 +10,8 @@ import numpy as np
 from ....base.dtypes import DType, integer_type
 from ....ir.builder import Operand, Scalar
 
+Pair = tuple[Scalar, Scalar]  # A number as the sum of a float64 and a much smaller one.
+
 
 def select(condition: Scalar, if_true: Operand, if_false: Operand) -> Scalar:
     return condition.builder.select(condition, if_true, if_false)
@@ -70,3 +72,19 @@ def nearest_multiple(x: Scalar, scale: float) -> tuple[Scalar, Scalar]:
 def power_of_two(exponent: Scalar, like: Scalar) -> Scalar:
     """For an exponent in the normal range."""
     return ((exponent << mantissa_bits(like)) + number_bits(1.0, like.dtype)).bitcast(like.dtype)
+
+
+def _halves(x: Scalar) -> Pair:
+    """Two parts, each short enough that their products are exact."""
+    high = (bits_of(x) & -(1 << 27)).bitcast(x.dtype)
+    return high, x - high
+
+
+def exact_product(a: Scalar, b: Scalar) -> Pair:
+    (a_high, a_low), (b_high, b_low), product = _halves(a), _halves(b), a * b
+    return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+
+
+def exact_sum(larger: Operand, smaller: Scalar) -> Pair:
+    total = smaller + larger
+    return total, smaller - (total - larger)

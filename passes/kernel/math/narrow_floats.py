@@ -34,6 +34,8 @@ def convert(x: Scalar, dtype: DType, target: Target) -> Scalar:
 
 def _rounded_to_odd(x: Scalar) -> Scalar:
     """A float32 that rounds to 16 bits as `x` itself would."""
+    if x.dtype.is_integer and x.dtype.bits == 64:  # So that the step through float64 is exact.
+        x = select(abs(x.astype(DType.float64)) < 2.0**53, x, ((x | ((x & 0x7FF) + 0x7FF)) >> 11) << 11)
     wide = x.astype(DType.float64)
     single = wide.astype(DType.float32)
     back = single.astype(DType.float64)

@@ -5,23 +5,24 @@ from __future__ import annotations
 import math
 
 from ....base.dtypes import DType, integer_type
-from ....ir.builder import Operand, Scalar
+from ....ir.builder import Scalar
+from ....ir.builder.core import constant_of
 from . import coefficients
-from .basics import bits_of, fma, polynomial, select, sign_is_set
+from .basics import Pair, exact_product, exact_sum, fma, polynomial, select, sign_is_set
 from .exponential import exp
 from .logarithm import log, split, with_log_limits
-
-Pair = tuple[Scalar, Scalar]  # A number as the sum of a float64 and a much smaller one.
 
 
 def float_power(x: Scalar, y: Scalar) -> Scalar:
     """`exp(y * log(|x|))` in more precision than the type has, with C's signs and special cases."""
+    if (known := constant_of(y.ssa)) in (2, 3):  # Variances and GELU are often written with these.
+        return x * x if known == 2 else x * x * x
     size = abs(x)
     if x.dtype is DType.float32:
         magnitude = exp(y.astype(DType.float64) * log(size.astype(DType.float64))).astype(x.dtype)
     else:
         high, low = _precise_log(size)
-        product, error = _exact_product(y, with_log_limits(size, high))
+        product, error = exact_product(y, with_log_limits(size, high))
         magnitude = exp(product, select(abs(product) < 1000.0, fma(y, low, error), 0))
     builder = x.builder
     whole = builder.apply("trunc", y) == y
@@ -32,39 +33,23 @@ def float_power(x: Scalar, y: Scalar) -> Scalar:
     return select((y == 0) | (x == 1), 1, result)
 
 
-def _halves(x: Scalar) -> Pair:
-    """Two parts, each short enough that their products are exact."""
-    high = (bits_of(x) & -(1 << 27)).bitcast(x.dtype)
-    return high, x - high
-
-
-def _exact_product(a: Scalar, b: Scalar) -> Pair:
-    (a_high, a_low), (b_high, b_low), product = _halves(a), _halves(b), a * b
-    return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
-
-
-def _exact_sum(larger: Operand, smaller: Scalar) -> Pair:
-    total = smaller + larger
-    return total, smaller - (total - larger)
-
-
 def _precise_log(x: Scalar) -> Pair:
     """`log(x)` to about 64 bits: `e * ln 2 + 2s + 2s³/3 + ...`, with the first three terms as pairs."""
     exponent, f = split(x)
-    divisor, divisor_low = _exact_sum(2, f)
+    divisor, divisor_low = exact_sum(2, f)
     s = f / divisor
-    product, error = _exact_product(s, divisor)
+    product, error = exact_product(s, divisor)
     s_low = (f - product - error - s * divisor_low) / divisor
-    square, square_low = _exact_product(s, s)
-    cube, cube_low = _exact_product(square, s)
+    square, square_low = exact_product(s, s)
+    cube, cube_low = exact_product(square, s)
     cube_low = cube_low + square_low * s + square * s_low * 3
-    third, third_low = _exact_product(cube, x.builder.convert(2 / 3, x.dtype, x.lanes))
+    third, third_low = exact_product(cube, x.builder.convert(2 / 3, x.dtype, x.lanes))
     tail = cube * square * polynomial(square, coefficients.LOG_TAIL[64])
-    series, series_low = _exact_sum(s * 2, third)
+    series, series_low = exact_sum(s * 2, third)
     small = series_low + s_low * 2 + (third_low + cube_low * (2 / 3) + cube * coefficients.TWO_THIRDS_LOW + tail)
     ln2_high, ln2_low = coefficients.LN2[64]
-    total, total_low = _exact_sum(exponent * ln2_high, series)
-    return _exact_sum(total, total_low + fma(exponent, ln2_low, small))
+    total, total_low = exact_sum(exponent * ln2_high, series)
+    return exact_sum(total, total_low + fma(exponent, ln2_low, small))
 
 
 def integer_power(base: Scalar, exponent: Scalar) -> Scalar:

@@ -7,22 +7,43 @@ import math
 from ....base.dtypes import DType
 from ....ir.builder import Scalar
 from . import coefficients
-from .basics import bits_of, fma, nearest_multiple, polynomial, select, sign_is_set, sqrt, with_sign_of
+from .basics import (
+    bits_of,
+    exact_product,
+    exact_sum,
+    fma,
+    nearest_multiple,
+    polynomial,
+    select,
+    sign_is_set,
+    sqrt,
+    with_sign_of,
+)
 
 # Below this, a count of quarter turns times each 33-bit part of π/2 is exact in float64.
 _LARGE_ANGLE = 2.0**20
 
 
-def _quarter_turns(x: Scalar) -> tuple[Scalar, Scalar]:
-    """`(n, r)` with `x == n * π/2 + r` and `|r| <= π/4`. Only the last two bits of `n` count."""
+def _quarter_turns(x: Scalar) -> tuple[Scalar, Scalar, Scalar | None]:
+    """`(n, r, tail)` with `x == n * π/2 + r + tail` and `|r| <= π/4`. Only the last two bits of `n` count."""
     wide = x.astype(DType.float64)
     whole, turns = nearest_multiple(wide, 2 / math.pi)
-    rest = wide
-    for part in coefficients.HALF_PI[: 3 if x.dtype is DType.float32 else 4]:
-        rest = fma(whole, -part, rest)
+    first, second, third, fourth = coefficients.HALF_PI
     is_large = (abs(x) >= _LARGE_ANGLE) & (abs(x) < math.inf)
-    turns, rest = x.builder.branch(is_large, lambda: _reduce_large(wide), lambda: [turns, rest])
-    return turns.astype(DType.int32), rest.astype(x.dtype)
+    if x.dtype is DType.float32:
+
+        def large() -> list[Scalar]:
+            turns, rest, tail = _reduce_large(wide)
+            return [turns, rest + tail]
+
+        rest = fma(whole, -third, fma(whole, -second, fma(whole, -first, wide)))
+        turns, rest = x.builder.branch(is_large, large, lambda: [turns, rest])
+        return turns.astype(DType.int32), rest.astype(x.dtype), None
+    rest, lost = exact_sum(fma(whole, -first, x), whole * -second)
+    rest, tail = exact_sum(rest, whole * -third)
+    tail = fma(whole, -fourth, lost + tail)
+    turns, rest, tail = x.builder.branch(is_large, lambda: _reduce_large(x), lambda: [turns, rest, tail])
+    return turns.astype(DType.int32), rest, tail
 
 
 def _reduce_large(x: Scalar) -> list[Scalar]:
@@ -44,8 +65,10 @@ def _reduce_large(x: Scalar) -> list[Scalar]:
     leading = ((high << 2) | (low >> 62)).astype(DType.int64)
     pieces = [(leading >> 32, 2.0**-32), (leading & (2**32 - 1), 2.0**-64), ((low << 2) >> 11, 2.0**-117)]
     first, second, third = (piece.astype(DType.float64) * unit for piece, unit in pieces)
-    rest = (first + second + third) * (math.pi / 2)
-    return [select(x < 0, -turns, turns), select(x < 0, -rest, rest)]
+    fraction, fraction_low = exact_sum(first, second)
+    rest, tail = exact_product(fraction, x.builder.constant(math.pi / 2, x.dtype))
+    tail = fma(fraction_low + third, math.pi / 2, fma(fraction, coefficients.HALF_PI_LOW, tail))
+    return [select(x < 0, -part, part) for part in (turns, rest, tail)]
 
 
 def _high_product(a: Scalar, b: Scalar) -> Scalar:
@@ -57,14 +80,16 @@ def _high_product(a: Scalar, b: Scalar) -> Scalar:
     return a_high * b_high + (first >> 32) + (second >> 32)
 
 
-def _sine_and_cosine(rest: Scalar) -> tuple[Scalar, Scalar]:
+def _sine_and_cosine(rest: Scalar, tail: Scalar | None) -> tuple[Scalar, Scalar]:
     square, bits = rest * rest, rest.dtype.bits
-    sine = fma(rest * square, polynomial(square, coefficients.SIN[bits]), rest)
-    return sine, fma(square, polynomial(square, coefficients.COS[bits]), 1)
+    odd, even = polynomial(square, coefficients.SIN[bits]), polynomial(square, coefficients.COS[bits])
+    if tail is None:
+        return fma(rest * square, odd, rest), fma(square, even, 1)
+    return rest + fma(square, fma(rest, odd, tail * -0.5), tail), 1 + fma(square, even, -rest * tail)
 
 
-def _sine_after(turns: Scalar, rest: Scalar) -> Scalar:
-    sine, cosine = _sine_and_cosine(rest)
+def _sine_after(turns: Scalar, rest: Scalar, tail: Scalar | None) -> Scalar:
+    sine, cosine = _sine_and_cosine(rest, tail)
     size = select((turns & 1) != 0, cosine, sine)
     return select((turns & 2) != 0, -size, size)
 
@@ -74,13 +99,13 @@ def sin(x: Scalar) -> Scalar:
 
 
 def cos(x: Scalar) -> Scalar:
-    turns, rest = _quarter_turns(x)
-    return _sine_after(turns + 1, rest)
+    turns, rest, tail = _quarter_turns(x)
+    return _sine_after(turns + 1, rest, tail)
 
 
 def tan(x: Scalar) -> Scalar:
-    turns, rest = _quarter_turns(x)
-    sine, cosine = _sine_and_cosine(rest)
+    turns, rest, tail = _quarter_turns(x)
+    sine, cosine = _sine_and_cosine(rest, tail)
     odd = (turns & 1) != 0
     return select(x == 0, x, select(odd, -cosine, sine) / select(odd, sine, cosine))
 
