@@ -17,7 +17,19 @@ def _is_capped(dim: Dim, whole: Dim) -> bool:
     call = dim.atom if isinstance(dim, Expr) else None
     if not isinstance(call, Call) or call.function != "min" or whole not in call.arguments:
         return False
+    if not current_graph()._imported:
+        return not _is_one_or_empty(dim)
     return all(limit == whole or proves_le(2, limit) for limit in call.arguments)
+
+
+def _is_one_or_empty(dim: Dim) -> bool:
+    """Whether `dim` is a size such as that of `x[:1]`. It stretches, unless there is no element to repeat."""
+    return isinstance(dim, Expr) and not current_graph()._imported and proves_le(dim, 1)
+
+
+def _stretched(short: Dim, full: Dim) -> Dim:
+    require(minimum(full, 1), "<=", short, "the size {} does not broadcast to {}", short, full)
+    return full
 
 
 def _mismatch(problem: str, first: Dim, second: Dim) -> FusileError:
@@ -43,6 +55,10 @@ def agree(first: Dim, second: Dim, problem: str) -> Dim:
 def _broadcast_sizes(first: Dim, second: Dim, problem: str) -> Dim:
     if first == 1 or second == 1:
         return second if first == 1 else first
+    if _is_one_or_empty(first):
+        return minimum(first, second) if _is_one_or_empty(second) else _stretched(first, second)
+    if _is_one_or_empty(second):
+        return _stretched(second, first)
     fixed = isinstance(first, int) and isinstance(second, int)
     if (
         first == second
@@ -92,6 +108,8 @@ def stretch_to(x: TensorValue, shape: Shape) -> TensorValue:
     for size, full in zip(x.shape, shape[len(shape) - x.ndim :], strict=True):
         if current_graph()._imported and isinstance(size, Expr):
             require((size - 1) * (size - full), "==", 0, "the size {} does not broadcast to {}", size, full)
+        elif _is_one_or_empty(size):
+            _stretched(size, full)
         elif size != 1:
             agree(size, full, problem)
     return stretch(x, shape)

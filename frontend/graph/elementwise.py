@@ -6,6 +6,7 @@ import builtins
 import functools
 import math
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +18,7 @@ from ...ir.builder import Scalar
 from ...ir.expr import Expr
 from .broadcasting import broadcast_shapes, stretch
 from .operation import operation
-from .primitives import MapRegion, as_tensor, make_map
+from .primitives import MapRegion, as_array, as_tensor, make_constant, make_map
 from .value import TensorValue
 
 Kinds = frozenset[DType]
@@ -34,15 +35,40 @@ def check_kind(dtype: DType, kinds: Kinds) -> None:
         raise FusileError(f"needs {_KIND_NAMES[kinds]} operands, but got {dtype}; cast with ops.astype")
 
 
-def _operand(value: Any) -> TensorValue | Expr | bool | int | float:
+def _operand(value: Any) -> Any:
+    """A tensor, or something that has no dtype of its own: a size, a number or a list of numbers."""
     if isinstance(value, np.generic):
         value = value.item()
-    return value if isinstance(value, Expr | bool | int | float) else as_tensor(value)
+    return value if isinstance(value, Expr | bool | int | float | list | tuple) else as_tensor(value)
+
+
+def _sample(operand: Any) -> Any:
+    """One number that stands for all of a list's."""
+    if not isinstance(operand, list | tuple):
+        return operand
+    elements = as_array(operand)
+    return np.ravel(operand).item(0) if elements.size else False
+
+
+def _check_takes(number: Any, dtype: DType) -> None:
+    if (isinstance(number, float) and not dtype.is_float) or (dtype is DType.bool and not isinstance(number, bool)):
+        raise FusileError(f"{number} cannot take the type {dtype}; cast the tensor with ops.astype")
+    if isinstance(number, int) and builtins.abs(number) > sys.float_info.max:
+        raise FusileError(f"an integer of {number.bit_length()} bits does not fit in {dtype}")
+
+
+def in_type_of(value: Any, dtype: DType) -> TensorValue:
+    """`value` as a tensor, in `dtype` unless it has a dtype of its own."""
+    operand = _operand(value)
+    if isinstance(operand, TensorValue):
+        return operand
+    _check_takes(_sample(operand), dtype)
+    return astype(operand, dtype)
 
 
 def _result_type(operands: list[Any], kinds: Kinds) -> DType:
     tensors = [operand.dtype for operand in operands if isinstance(operand, TensorValue)]
-    numbers = [operand for operand in operands if not isinstance(operand, TensorValue)]
+    numbers = [_sample(operand) for operand in operands if not isinstance(operand, TensorValue)]
     if tensors:
         dtype = functools.reduce(promote, tensors)
     elif kinds == FLOAT or any(isinstance(number, float) for number in numbers):
@@ -50,8 +76,7 @@ def _result_type(operands: list[Any], kinds: Kinds) -> DType:
     else:
         dtype = DType.bool if all(isinstance(number, bool) for number in numbers) else DType.int64
     for number in numbers:
-        if (isinstance(number, float) and not dtype.is_float) or (dtype is DType.bool and not isinstance(number, bool)):
-            raise FusileError(f"{number} cannot take the type {dtype}; cast the tensor with ops.astype")
+        _check_takes(number, dtype)
     check_kind(dtype, kinds)
     return dtype
 
@@ -62,6 +87,7 @@ def elementwise(
     """Promote and broadcast the operands, and apply a function of scalars. A `condition` goes first, unpromoted."""
     operands = [_operand(value) for value in values]
     dtype = _result_type(operands, kinds)
+    operands = [astype(x, dtype) if isinstance(x, list | tuple) else x for x in operands]
     tensors = [operand for operand in (condition, *operands) if isinstance(operand, TensorValue)]
     shape = broadcast_shapes([tensor.shape for tensor in tensors])
 
@@ -219,5 +245,8 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> TensorValue:
 @operation
 def astype(x: Any, dtype: DType, /) -> TensorValue:
     """Convert. Integers wrap. A float becomes an integer by truncating and saturating, with NaN as 0."""
-    tensor, target = as_tensor(x), DType.of(dtype)
+    target = DType.of(dtype)
+    if not isinstance(x, TensorValue | Expr):  # A Python float must not pass through float32.
+        return make_constant(as_array(x, target))
+    tensor = as_tensor(x)
     return tensor if tensor.dtype is target else elementwise(lambda element: element.astype(target), tensor, kinds=ANY)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar, Token
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -57,7 +58,7 @@ class Graph:
         self._symbols = frozenset(symbols_of(*(size for declared in input_types for size in declared.shape)))
         self._custom_ops: dict[str, Op] = {}
         self._weight_names: set[str] = set()
-        self._facts: set[object] = set()
+        self._facts: dict[object, None] = {}  # A set that keeps its order.
         self._location: Location | None = None
         self._imported = False  # In an imported model, sizes with different names may agree at run time.
         self._tokens: list[Token[Graph | None]] = []
@@ -102,6 +103,10 @@ class Graph:
             titles = tuple(f"output{number}" for number in range(len(values))) if names is None else tuple(names)
             if len(titles) != len(values) or not all(isinstance(title, str) for title in titles):
                 raise FusileError(f"expected {len(values)} names, but got {names!r}")
+            if len(set(titles)) != len(titles) and not self._imported:
+                raise FusileError(f"two outputs have the same name in {names!r}")
+            if any(isinstance(value, list | tuple) for value in values):
+                raise FusileError("each output is an argument of its own, not in a list; write graph.output(*values)")
             tensors = [as_tensor(value) for value in values]
             for title, tensor in zip(titles, tensors, strict=True):
                 _check_rank(f"output {title!r}", tensor.type)
@@ -123,6 +128,20 @@ class Graph:
         if not self._is_finished:
             raise error_at_caller(f"the graph {self.name!r} has no outputs yet; call graph.output(...) first")
         return self._module
+
+    @contextmanager
+    def _all_or_nothing(self) -> Generator[None, None, None]:
+        """A function that fails leaves nothing behind, least of all a check that would fail at run time."""
+        block = self._function.block
+        last, facts = block.last_op, len(self._facts)
+        try:
+            yield
+        except BaseException:
+            while (op := block.last_op) is not None and op is not last:
+                block.erase_op(op)
+            while len(self._facts) > facts:
+                self._facts.popitem()
+            raise
 
     def _add(self, op: OpT) -> OpT:
         if self._is_finished:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,8 +16,7 @@ from ...ir.expr import Dim, Expr, Var, ceildiv, maximum, minimum, product, prove
 from ...ir.index_map import Coordinates, IndexMap, Shape, coordinates
 from ...ir.types import as_dim
 from .broadcasting import broadcast_shapes, stretch, stretch_to
-from .creation import full
-from .elementwise import astype
+from .elementwise import astype, in_type_of
 from .graph import current_graph
 from .operation import operation
 from .primitives import add_op, as_array, as_tensor, make_constant, make_view, normalize_axis, require, tensor_attr
@@ -32,6 +32,8 @@ def _from_start(position: Dim, size: Dim) -> Dim:
 
 def _slice_range(key: slice, size: Dim) -> tuple[Dim, int, Dim]:
     """The start, step and length of a slice. Only the clamps that can matter are applied, so lengths stay simple."""
+    if any(isinstance(part, TensorValue) for part in (key.start, key.stop, key.step)):
+        raise FusileError("a slice cannot depend on a tensor's elements; index with `start + ops.arange(length)`")
     step = 1 if key.step is None else as_dim(key.step)
     if not isinstance(step, int) or step == 0:
         raise FusileError(f"a slice's step must be a number other than 0, not {step}")
@@ -46,10 +48,11 @@ def _slice_range(key: slice, size: Dim) -> tuple[Dim, int, Dim]:
             return high if dim > 0 else low
         return dim if end is None else _from_start(dim, size)
 
-    step = max(-_BEYOND_ANY_SIZE, min(step, _BEYOND_ANY_SIZE))
     start, stop = position(key.start, low if step > 0 else high), position(key.stop, high if step > 0 else low)
     first, last = (start, stop) if step > 0 else (stop, start)
     span = minimum(last - first, high - first, last - low, high - low)
+    if abs(step) >= _BEYOND_ANY_SIZE:
+        step, span = 1 if step > 0 else -1, minimum(span, 1)
     return maximum(start, low) if step > 0 else minimum(start, high), step, maximum(ceildiv(span, abs(step)), 0)
 
 
@@ -64,14 +67,16 @@ class _Selection:
 
 
 def _is_advanced(item: Any) -> bool:
-    return isinstance(item, TensorValue | list | np.ndarray)
+    return isinstance(item, TensorValue | list | tuple | range | np.ndarray)
 
 
 def _select(source: Shape, key: Any) -> _Selection:
     items = list(key) if isinstance(key, tuple) else [key]
     ellipses = [place for place, item in enumerate(items) if item is Ellipsis]
     used = sum(item is not None and item is not Ellipsis for item in items)
-    if len(ellipses) > 1 or used > len(source):
+    if len(ellipses) > 1:
+        raise FusileError("an index can have only one ...")
+    if used > len(source):
         raise FusileError(f"too many indices for a tensor of rank {len(source)}")
     picks = [place for place, item in enumerate(items) if not isinstance(item, slice | None) and item is not Ellipsis]
     place = ellipses[0] if ellipses else len(items)
@@ -101,7 +106,7 @@ def _select(source: Shape, key: Any) -> _Selection:
 
 
 def _checked_position(item: Any, size: Dim) -> Dim:
-    if isinstance(item, bool | float):
+    if isinstance(item, bool) or not isinstance(item, numbers.Integral | Expr | str):
         raise FusileError(f"an index must be an integer, a slice, None, ... or an integer tensor, not {item!r}")
     index = as_dim(item)
     message = "index {} is out of range for an axis of size {}"
@@ -114,9 +119,10 @@ def _checked_position(item: Any, size: Dim) -> Dim:
 
 def _index_tensor(indices: Any, size: Dim) -> TensorValue:
     if not isinstance(indices, TensorValue | Expr):
-        array = as_array(indices, DType.int64 if isinstance(indices, list) and not indices else None)
+        array = as_array(indices, DType.int64 if isinstance(indices, list | tuple | range) and not indices else None)
         if array.size and DType.of(array.dtype).is_integer:  # Known indices can fail at this line.
-            _checked_position(array.min(), size), _checked_position(array.max(), size)
+            for extreme in (array.min(), array.max()):
+                _checked_position(extreme, size)
         indices = make_constant(array)
     tensor = as_tensor(indices)
     if not tensor.dtype.is_integer:
@@ -162,7 +168,7 @@ def getitem(x: Any, key: Any) -> TensorValue:
 
 
 @operation
-def take(x: Any, indices: Any, /, *, axis: int | None = None) -> TensorValue:
+def take(x: Any, indices: Any, /, axis: int | None = None) -> TensorValue:
     """The slices at `indices` along an axis. Negative indices count from the end. One out of range is an error."""
     x = as_tensor(x)
     if axis is None and x.ndim != 1:
@@ -178,7 +184,7 @@ def gather(x: Any, indices: Any, /, axis: int = 0) -> TensorValue:
 
 
 @operation
-def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> TensorValue:
+def take_along_axis(x: Any, indices: Any, /, axis: int = -1) -> TensorValue:
     """For each element of `indices`, the element of `x` at that position along `axis`."""
     x = as_tensor(x)
     place = normalize_axis(axis, x.ndim)
@@ -197,11 +203,11 @@ def setitem(buffer: Any, key: Any, value: Any) -> None:
     chosen = _select(buffer.shape, key)
     if chosen.advanced:
         raise FusileError("a buffer is written through integers and slices, not through an index tensor")
-    if isinstance(value, float) and not buffer.dtype.is_float:
-        raise FusileError(f"{value} cannot take the buffer's type, {buffer.dtype}")
-    tensor = full((), value, dtype=buffer.dtype) if isinstance(value, int | float | Expr) else as_tensor(value)
+    tensor = in_type_of(value, buffer.dtype)
     if promote(tensor.dtype, buffer.dtype) is not buffer.dtype:
         raise FusileError(f"{tensor.dtype} does not fit in a buffer of {buffer.dtype}; cast with ops.astype")
+    while tensor.ndim > len(chosen.shape) and tensor.shape[0] == 1:  # As NumPy allows.
+        tensor = getitem(tensor, 0)
     tensor = stretch_to(astype(tensor, buffer.dtype), chosen.shape)
     add_op(graph.WriteOp.make([tensor._ssa, buffer._ssa], map=IndexMap.over(chosen.shape, chosen.to_source)))
 

@@ -18,10 +18,11 @@ from .elementwise import (
     elementwise,
     exp,
     in_wide_floats,
-    log,
+    log1p,
     primitive,
     rsqrt,
     select,
+    where,
 )
 from .operation import operation
 from .primitives import as_tensor
@@ -33,6 +34,11 @@ _exp, _tanh, _maximum, _minimum = map(primitive, ("exp", "tanh", "maximum", "min
 
 def activation(x: Any, function: Callable[[Scalar], Scalar]) -> TensorValue:
     return elementwise(in_wide_floats(function), x, kinds=FLOAT)
+
+
+def _sigmoid(x: Scalar) -> Scalar:
+    small = _exp(-abs(x))  # exp(-x) would overflow while the result is still above 0.
+    return select(x < 0, small, 1) / (1 + small)
 
 
 def _softplus(x: Scalar) -> Scalar:
@@ -60,7 +66,7 @@ def elu(x: Any, /, alpha: float = 1.0) -> TensorValue:
 @operation
 def sigmoid(x: Any, /) -> TensorValue:
     """`1 / (1 + exp(-x))`."""
-    return activation(x, lambda value: 1 / (1 + _exp(-value)))
+    return activation(x, _sigmoid)
 
 
 @operation
@@ -79,7 +85,7 @@ def hard_swish(x: Any, /) -> TensorValue:
 @operation
 def silu(x: Any, /) -> TensorValue:
     """`x * sigmoid(x)`."""
-    return activation(x, lambda value: value / (1 + _exp(-value)))
+    return activation(x, lambda value: value * _sigmoid(value))
 
 
 @operation
@@ -117,7 +123,10 @@ def log_softmax(x: Any, /, axis: Axes = -1) -> TensorValue:
     """`log(softmax(x))` without underflow."""
     wide, dtype = widened(x)
     shifted = wide - reductions.max(wide, axis=axis, keepdims=True)
-    return astype(shifted - log(reductions.sum(exp(shifted), axis=axis, keepdims=True)), dtype)
+    top = shifted == 0  # These terms are exactly 1, and adding the small ones to them would round those away.
+    rest = reductions.sum(where(top, 0, exp(shifted)), axis=axis, keepdims=True)
+    ties = reductions.sum(astype(top, wide.dtype), axis=axis, keepdims=True)
+    return astype(shifted - log1p(rest + (ties - 1)), dtype)
 
 
 def _parameter(value: Any, like: TensorValue) -> TensorValue:

@@ -33,7 +33,8 @@ def run_operation(name: str, build: Callable[[], R]) -> R:
     frame = user_frame()
     graph._location = source_location(name, frame.f_code.co_filename, frame.f_lineno)
     try:
-        return build()
+        with graph._all_or_nothing():
+            return build()
     except (FusileError, TypeError, ValueError, OverflowError) as error:
         if isinstance(error, LocatedError) and not isinstance(error, InvalidType):
             raise

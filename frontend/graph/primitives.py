@@ -18,6 +18,7 @@ from ...ir.builder import Builder, Scalar
 from ...ir.constants import Constant
 from ...ir.expr import Dim, Expr, format_dim, proves_le, proves_lt, symbols_of
 from ...ir.index_map import Coordinates, IndexMap, Shape, coordinates
+from ...ir.scalar_numpy import cast
 from ...ir.types import TensorType
 from .graph import current_graph
 from .value import BufferValue, TensorValue
@@ -61,12 +62,13 @@ def as_array(value: Any, dtype: DType | None = None) -> Array:
     if hasattr(value, "__array__") or hasattr(value, "__dlpack__"):
         array = np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
     else:
-        array = np.array(value, dtype.numpy if dtype else None)
+        array = np.array(value, dtype.numpy if dtype and dtype.is_integer else None)
         dtype = dtype or (DType.float32 if array.dtype == np.float64 else None)
     if array.dtype == object:
         raise FusileError(f"expected a tensor, an array or a number, but got {type(value).__name__}")
     with np.errstate(all="ignore"):
-        return array.astype((dtype or DType.of(array.dtype)).numpy, copy=False)
+        native = array.astype(DType.of(array.dtype).numpy, copy=False)
+        return native if dtype is None or native.dtype == dtype.numpy else cast(native, dtype)
 
 
 def store_constant(array: Array, name: str | None = None) -> Constant:
@@ -150,7 +152,7 @@ def require(lhs: Dim, relation: str, rhs: Dim, message: str, *shown: Dim) -> Non
     check_bound(lhs, rhs, *shown)
     facts = current_graph()._facts
     if (lhs, relation, rhs) not in facts:
-        facts.add((lhs, relation, rhs))
+        facts[lhs, relation, rhs] = None
         labels = [f"{{}} ({dim})" if isinstance(dim, Expr) else str(dim) for dim in shown]
         values = tuple(dim for dim in shown if isinstance(dim, Expr))
         add_op(graph.AssertOp.make(lhs=lhs, relation=relation, rhs=rhs, message=message.format(*labels), values=values))
@@ -162,7 +164,7 @@ def require_sizes(shape: Sequence[Dim]) -> None:
 
 
 def normalize_axis(axis: Any, rank: int) -> int:
-    if isinstance(axis, bool) or not hasattr(axis, "__index__"):
+    if isinstance(axis, bool) or not isinstance(axis, int | np.integer):
         raise FusileError(f"an axis must be an integer, not {axis!r}")
     if not -rank <= axis < rank:
         raise FusileError(f"axis {axis} is out of range for a tensor of rank {rank}")

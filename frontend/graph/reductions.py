@@ -50,39 +50,39 @@ def _accumulate(x: Any, axis: Axes, dtype: DType | None, keepdims: bool, name: s
 
 
 @operation
-def sum(x: Any, /, *, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False) -> TensorValue:
+def sum(x: Any, /, axis: Axes = None, *, dtype: DType | None = None, keepdims: bool = False) -> TensorValue:
     """The sum. Integers and bools add up in 64 bits unless `dtype` is given, and 16-bit floats in float32."""
     return _accumulate(x, axis, dtype, keepdims, "add", 0)
 
 
 @operation
-def prod(x: Any, /, *, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False) -> TensorValue:
+def prod(x: Any, /, axis: Axes = None, *, dtype: DType | None = None, keepdims: bool = False) -> TensorValue:
     """The product, with the types of `sum`."""
     return _accumulate(x, axis, dtype, keepdims, "multiply", 1)
 
 
 @operation
-def max(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> TensorValue:
+def max(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> TensorValue:
     """The largest element, or NaN if there is one. Of no elements, it is the dtype's lowest value."""
     x = as_tensor(x)
     return _reduce(x, axis, keepdims, "maximum", x.dtype.lowest)
 
 
 @operation
-def min(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> TensorValue:
+def min(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> TensorValue:
     """The smallest element, or NaN if there is one. Of no elements, it is the dtype's highest value."""
     x = as_tensor(x)
     return _reduce(x, axis, keepdims, "minimum", x.dtype.highest)
 
 
 @operation
-def all(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> TensorValue:
+def all(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> TensorValue:
     """Whether no element is zero."""
     return _reduce(astype(x, DType.bool), axis, keepdims, "and", True)
 
 
 @operation
-def any(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> TensorValue:
+def any(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> TensorValue:
     """Whether some element is not zero."""
     return _reduce(astype(x, DType.bool), axis, keepdims, "or", False)
 
@@ -99,14 +99,14 @@ def widened(x: Any) -> tuple[TensorValue, DType]:
 
 
 @operation
-def mean(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> TensorValue:
+def mean(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> TensorValue:
     """The arithmetic mean."""
     wide, dtype = widened(x)
     return astype(sum(wide, axis=axis, keepdims=keepdims) / count_of(wide, axis), dtype)
 
 
 @operation
-def var(x: Any, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> TensorValue:
+def var(x: Any, /, axis: Axes = None, *, correction: float = 0.0, keepdims: bool = False) -> TensorValue:
     """The variance, in two passes. `correction=1` gives the sample variance."""
     wide, dtype = widened(x)
     centred = wide - mean(wide, axis=axis, keepdims=True)
@@ -115,7 +115,7 @@ def var(x: Any, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool
 
 
 @operation
-def std(x: Any, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> TensorValue:
+def std(x: Any, /, axis: Axes = None, *, correction: float = 0.0, keepdims: bool = False) -> TensorValue:
     """The square root of `var`."""
     wide, dtype = widened(x)
     return astype(sqrt(var(wide, axis=axis, correction=correction, keepdims=keepdims)), dtype)
@@ -142,12 +142,12 @@ def _position_of_best(x: Any, axis: int | None, keepdims: bool, largest: bool) -
 
 
 @operation
-def argmax(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> TensorValue:
+def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> TensorValue:
     """The position of the largest element. Ties take the lowest position."""
     return _position_of_best(x, axis, keepdims, largest=True)
 
 
 @operation
-def argmin(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> TensorValue:
+def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> TensorValue:
     """The position of the smallest element. Ties take the lowest position."""
     return _position_of_best(x, axis, keepdims, largest=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import operator
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -77,12 +78,19 @@ class TensorValue:
     def reshape(self, *shape: Any) -> TensorValue:
         return _method("views", "reshape")(self, shape[0] if len(shape) == 1 else shape)
 
+    def flatten(self) -> TensorValue:
+        return self.reshape(-1)
+
     def transpose(self, *axes: Any) -> TensorValue:
         return _method("views", "transpose")(self, axes[0] if len(axes) == 1 else axes or None)
 
     astype = _method("elementwise", "astype")
     sum, mean = _method("reductions", "sum"), _method("reductions", "mean")
     max, min = _method("reductions", "max"), _method("reductions", "min")
+    prod, var, std = _method("reductions", "prod"), _method("reductions", "var"), _method("reductions", "std")
+    all, any = _method("reductions", "all"), _method("reductions", "any")
+    argmax, argmin = _method("reductions", "argmax"), _method("reductions", "argmin")
+    clip, squeeze = _method("elementwise", "clip"), _method("views", "squeeze")
 
     __add__, __radd__ = _operator("add")
     __sub__, __rsub__ = _operator("subtract")
@@ -123,7 +131,15 @@ class TensorValue:
             "use ops.where and the other functions in ops"
         )
 
-    __bool__ = __int__ = __float__ = __array__ = _has_no_elements
+    __bool__ = __int__ = __float__ = __index__ = __array__ = _has_no_elements
+
+
+def _in_place(function: Callable[[Any, Any], Any]) -> Callable[[BufferValue, Any], BufferValue]:
+    def method(self: BufferValue, other: Any) -> BufferValue:
+        self[...] = function(self, other)
+        return self
+
+    return method
 
 
 class BufferValue(TensorValue):
@@ -137,18 +153,8 @@ class BufferValue(TensorValue):
     def __setitem__(self, key: Any, value: Any) -> None:
         _method("indexing", "setitem")(self, key, value)
 
-    def _update(self, result: TensorValue) -> BufferValue:
-        self[...] = result
-        return self
-
-    def __iadd__(self, other: Any) -> BufferValue:
-        return self._update(self + other)
-
-    def __isub__(self, other: Any) -> BufferValue:
-        return self._update(self - other)
-
-    def __imul__(self, other: Any) -> BufferValue:
-        return self._update(self * other)
-
-    def __itruediv__(self, other: Any) -> BufferValue:
-        return self._update(self / other)
+    __iadd__, __isub__, __imul__ = _in_place(operator.add), _in_place(operator.sub), _in_place(operator.mul)
+    __itruediv__, __ifloordiv__ = _in_place(operator.truediv), _in_place(operator.floordiv)
+    __imod__, __ipow__, __imatmul__ = _in_place(operator.mod), _in_place(operator.pow), _in_place(operator.matmul)
+    __iand__, __ior__, __ixor__ = _in_place(operator.and_), _in_place(operator.or_), _in_place(operator.xor)
+    __ilshift__, __irshift__ = _in_place(operator.lshift), _in_place(operator.rshift)

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ...base.dtypes import promote
 from ...base.errors import FusileError
 from ...ir import graph
@@ -31,6 +33,10 @@ from .value import TensorValue
 
 def _replaced(items: Sequence[Dim], axis: int, item: Dim) -> Shape:
     return (*items[:axis], item, *items[axis + 1 :])
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
 @operation
@@ -112,7 +118,7 @@ def moveaxis(x: Any, source: int | Sequence[int], destination: int | Sequence[in
 def expand_dims(x: Any, /, axis: int | Sequence[int] = 0) -> TensorValue:
     """Insert axes of size 1."""
     x = as_tensor(x)
-    rank = x.ndim + (len(axis) if isinstance(axis, Sequence) else 1)
+    rank = x.ndim + (len(axis) if isinstance(axis, Sequence | np.ndarray) else 1)
     added, sizes = normalize_axes(axis, rank), iter(x.shape)
     shape = [1 if place in added else next(sizes) for place in range(rank)]
     return make_view(x, shape, lambda at: [at[place] for place in range(rank) if place not in added])
@@ -147,7 +153,7 @@ def broadcast_arrays(*arrays: Any) -> list[TensorValue]:
 
 
 @operation
-def flip(x: Any, /, *, axis: int | Sequence[int] | None = None) -> TensorValue:
+def flip(x: Any, /, axis: int | Sequence[int] | None = None) -> TensorValue:
     """Reverse along some axes, or all."""
     x = as_tensor(x)
     axes = normalize_axes(axis, x.ndim)
@@ -166,7 +172,7 @@ def tile(x: Any, repetitions: Sequence[Dim], /) -> TensorValue:
 
 
 @operation
-def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> TensorValue:
+def concat(arrays: Sequence[Any], /, axis: int | None = 0) -> TensorValue:
     """Join along an axis. With `axis=None`, flatten first."""
     if not isinstance(arrays, list | tuple) or not arrays:
         raise FusileError("needs a list of at least one tensor")
@@ -192,7 +198,7 @@ def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> TensorValue:
 
 
 @operation
-def stack(arrays: Sequence[Any], /, *, axis: int = 0) -> TensorValue:
+def stack(arrays: Sequence[Any], /, axis: int = 0) -> TensorValue:
     """Join along a new axis."""
     return concat([expand_dims(array, axis) for array in arrays], axis=axis)
 
@@ -202,15 +208,16 @@ def narrow(x: TensorValue, axis: int, start: Dim, size: Dim) -> TensorValue:
 
 
 @operation
-def split(x: Any, sections: int | Sequence[Dim], /, *, axis: int = 0) -> list[TensorValue]:
+def split(x: Any, sections: Any, /, axis: int = 0) -> list[TensorValue]:
     """Cut along an axis into a number of equal parts, or into parts of the listed *sizes*."""
     x = as_tensor(x)
     place = normalize_axis(axis, x.ndim)
     whole = x.shape[place]
-    if isinstance(sections, Sequence):
+    if _is_sequence(sections):
         sizes = as_dims(sections)
         require_sizes(sizes)
-        require(sum(sizes), "==", whole, "the parts' sizes add up to {}, but the axis has {}", sum(sizes), whole)
+        problem = "the parts' sizes add up to {}, but the axis has {}; list sizes, not the places to cut at"
+        require(sum(sizes), "==", whole, problem, sum(sizes), whole)
     else:
         count = as_dim(sections)
         if not isinstance(count, int) or count < 1:
@@ -221,36 +228,40 @@ def split(x: Any, sections: int | Sequence[Dim], /, *, axis: int = 0) -> list[Te
 
 
 @operation
-def unstack(x: Any, /, *, axis: int = 0) -> tuple[TensorValue, ...]:
+def unstack(x: Any, /, axis: int = 0) -> tuple[TensorValue, ...]:
     """The slices along an axis of static size."""
     return tuple(moveaxis(x, axis, 0))
 
 
 @operation
 def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> TensorValue:
-    """Add `(before, after)` elements on each axis, as `numpy.pad` does. The modes are constant, edge, reflect and wrap."""
+    """Add `(before, after)` elements on each axis, as `numpy.pad` does, in mode constant, edge, reflect or wrap."""
     x = as_tensor(x)
     if mode not in ("constant", "edge", "reflect", "wrap"):
         raise FusileError(f"unknown mode {mode!r}; use constant, edge, reflect or wrap")
-    for axis, (before, after) in enumerate(_pad_pairs(pad_width, x.ndim)):
+    fills = _pairs("constant_values", constant_values, x.ndim)
+    for axis, widths in enumerate(_pairs("pad_width", pad_width, x.ndim)):
+        before, after = as_dims(widths)
         require_sizes([before, after])
         if before != 0 or after != 0:
-            x = _pad_axis(x, axis, before, after, mode, constant_values)
+            x = _pad_axis(x, axis, before, after, mode, fills[axis])
     return x
 
 
-def _pad_pairs(widths: Any, rank: int) -> list[Shape]:
-    rows = list(widths) if hasattr(widths, "__len__") else [widths]
-    pairs = [as_dims(row) for row in rows] if any(hasattr(row, "__len__") for row in rows) else [as_dims(rows)]
+def _pairs(name: str, given: Any, rank: int) -> list[tuple[Any, Any]]:
+    """A `(before, after)` pair for each axis."""
+    rows = list(given) if _is_sequence(given) else [given]
+    pairs = rows if rows and all(map(_is_sequence, rows)) else [rows] if rows else []
     if len(pairs) not in (1, rank) or any(len(pair) not in (1, 2) for pair in pairs):
-        raise FusileError(f"pad_width must be a size, a (before, after) pair, or {rank} such pairs")
+        raise FusileError(f"{name} must be one value, a (before, after) pair, or {rank} such pairs")
     return [(pair[0], pair[-1]) for pair in (pairs * rank if len(pairs) == 1 else pairs)]
 
 
-def _pad_axis(x: TensorValue, axis: int, before: Dim, after: Dim, mode: str, fill: Any) -> TensorValue:
+def _pad_axis(x: TensorValue, axis: int, before: Dim, after: Dim, mode: str, fills: Sequence[Any]) -> TensorValue:
     size = x.shape[axis]
     if mode == "constant":
-        ends = [full(_replaced(x.shape, axis, width), fill, dtype=x.dtype) for width in (before, after)]
+        shapes = [_replaced(x.shape, axis, width) for width in (before, after)]
+        ends = [full(shape, fill, dtype=x.dtype) for shape, fill in zip(shapes, fills, strict=True)]
         return concat([ends[0], x, ends[1]], axis=axis)
     require(minimum(before + after, 1), "<=", size, f"cannot {mode}-pad an axis of size {{}}", size)
 
