@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from xdsl.dialects import arith
@@ -22,8 +22,12 @@ from .scalar_ops import CastOp
 from .scalar_table import primitive_of
 from .syntax import terminator
 
+OpT = TypeVar("OpT", bound=graph.GraphOp)
+
 # Shapes, pads and axes are short lists. Anything longer is data.
 _MOST_ELEMENTS = 64
+# Integers wrap, and expressions do not. Arithmetic with a larger number than this is likely to overflow on purpose.
+_LARGEST_FACTOR = 2**31
 
 
 class _NotAnExpression(Exception):
@@ -73,9 +77,13 @@ _ON_BOOLS: dict[str, Callable[..., Dim]] = {
 
 
 class ShapeValues:
-    """Looks through the ops behind a value, and remembers what it finds."""
+    """Looks through the ops behind a value, and remembers what it finds.
 
-    def __init__(self) -> None:
+    `through_int32` takes it that int32 arithmetic does not wrap, which is safe for values that end up as sizes.
+    """
+
+    def __init__(self, *, through_int32: bool = False) -> None:
+        self._dtypes = {DType.bool, DType.int64, *([DType.int32] if through_int32 else [])}
         self._found: dict[SSAValue, Array | None] = {}
 
     def of(self, value: SSAValue) -> Array | None:
@@ -94,6 +102,14 @@ class ShapeValues:
             pending.pop()
         return self._found[value]
 
+    def before_cast(self, value: SSAValue) -> Expr | None:
+        """The symbolic size that a tensor of one element was cast from. The cast may have rounded it."""
+        op = graph.producer(value)
+        if not isinstance(op, graph.MapOp) or [type(inner) for inner in op.block.ops] != [CastOp, graph.YieldOp]:
+            return None
+        elements = self.of(op.operands[0]) if len(op.operands) == 1 else None
+        return elements.item() if elements is not None and elements.dtype == object and elements.size == 1 else None
+
     def _run(self, op: Operation) -> Sequence[Array | None]:
         unknown = [None] * len(op.results)
         operands: list[Any] = [self._found[operand] for operand in op.operands]
@@ -104,9 +120,9 @@ class ShapeValues:
         symbolic = any(operand.dtype == object for operand in operands)
         try:
             if isinstance(op, graph.MapOp) and (symbolic or graph.symbols_in(op)):
-                results = [_map(op, operands)]
+                results = [_map(self._checked(op), operands)]
             elif isinstance(op, graph.ReduceOp) and symbolic:
-                results = [_reduce(op, operands)]
+                results = [_reduce(self._checked(op), operands)]
             elif isinstance(op, graph.ConcatOp) and symbolic:
                 results = [np.concatenate([operand.astype(object) for operand in operands], op.axis.data)]
             elif graph.symbols_in(op) or (symbolic and not _only_moves(op, operands)):
@@ -116,6 +132,12 @@ class ShapeValues:
         except _NotAnExpression:
             return unknown
         return [_settled(array, type_of(result).dtype) for array, result in zip(results, op.results, strict=True)]
+
+    def _checked(self, op: OpT) -> OpT:
+        dtypes = {type_of(x).dtype for x in (*op.operands, *op.results)}
+        if not dtypes.union(scalar_of(x)[0] for inner in op.block.ops for x in inner.results) <= self._dtypes:
+            raise _NotAnExpression
+        return op
 
 
 def _is_short(value: SSAValue) -> bool:
@@ -151,10 +173,8 @@ def _reduce(op: graph.ReduceOp, operands: list[Array]) -> Array:
 
 
 def _run_region(op: graph.GraphOp, arguments: list[Any], at: tuple[int, ...]) -> Dim:
-    # Narrow integers wrap, and expressions do not.
-    if any(type_of(x).dtype not in (DType.bool, DType.int32, DType.int64) for x in (*op.operands, *op.results)):
-        raise _NotAnExpression
-    values = {x: a if isinstance(a, Expr) else int(a) for x, a in zip(op.block.args, arguments, strict=True)}
+    dims = [each if isinstance(each, Expr) else int(each) for each in arguments]
+    values: dict[SSAValue, Dim] = dict(zip(op.block.args, dims, strict=True))
     end = terminator(op.block)
     for inner in op.block.ops:
         if inner is not end:
@@ -164,8 +184,6 @@ def _run_region(op: graph.GraphOp, arguments: list[Any], at: tuple[int, ...]) ->
 
 def _run_scalar_op(op: Operation, operands: list[Dim], at: tuple[int, ...]) -> Dim:
     dtype, _ = scalar_of(op.results[0])
-    if dtype not in (DType.bool, DType.int32, DType.int64):
-        raise _NotAnExpression
     if isinstance(op, graph.IndexOp):
         return op.map.data(at)[0]
     if isinstance(op, arith.ConstantOp):
@@ -179,4 +197,14 @@ def _run_scalar_op(op: Operation, operands: list[Dim], at: tuple[int, ...]) -> D
     functions = _ON_BOOLS if scalar_of(op.operands[0])[0] is DType.bool else _ON_INTEGERS
     if found is None or found[0].name not in functions or (found[1] and functions is _ON_INTEGERS):
         raise _NotAnExpression
-    return functions[found[0].name](*operands)
+    result = functions[found[0].name](*operands)
+    if found[0].name in ("minimum", "maximum"):
+        return result
+    if isinstance(result, Expr) and any(map(_has_huge_factor, [*operands, result])):
+        raise _NotAnExpression
+    return result
+
+
+def _has_huge_factor(dim: Dim) -> bool:
+    factors = [factor for _, factor in dim.terms] if isinstance(dim, Expr) else [dim]
+    return any(abs(factor) > _LARGEST_FACTOR for factor in factors)

@@ -22,7 +22,7 @@ _SAME_ARGUMENTS: dict[str, Callable[..., TensorValue]] = {
     "LessOrEqual": ops.less_equal, "Log": ops.log, "Mul": ops.multiply, "Neg": ops.negative, "Not": ops.logical_not,
     "Or": ops.logical_or, "Reciprocal": ops.reciprocal, "Round": ops.round, "Sign": ops.sign, "Sin": ops.sin,
     "Sinh": ops.sinh, "Sqrt": ops.sqrt, "Sub": ops.subtract, "Tan": ops.tan, "Tanh": ops.tanh, "Where": ops.where,
-    "Xor": ops.logical_xor,
+    "Xor": ops.logical_xor, "Expm1": ops.expm1, "Log1p": ops.log1p,
 }  # fmt: skip
 OPERATORS.update(dict.fromkeys(_SAME_ARGUMENTS, lambda node: _SAME_ARGUMENTS[node.type](*node.inputs)))
 

@@ -25,8 +25,11 @@ def import_file(path: Path, input_shapes: Mapping[str, Sequence[int]]) -> Graph:
 
 def _parse_binary(path: Path) -> onnx.ModelProto:
     problem = f"{path} is not an ONNX model, or it is cut short; the formats are .onnx, .onnxtxt and .mlir"
+    content = path.read_bytes()
+    if content.startswith(b"version https://git-lfs"):
+        raise FusileError(f"{path} is a Git LFS pointer, not the model; fetch the model with `git lfs pull`")
     try:
-        model = onnx.load_model_from_string(path.read_bytes())
+        model = onnx.load_model_from_string(content)
     except (DecodeError, UnicodeDecodeError):
         raise FusileError(problem) from None
     if not model.HasField("graph") or not model.opset_import:
@@ -36,9 +39,13 @@ def _parse_binary(path: Path) -> onnx.ModelProto:
 
 def _parse_text(path: Path) -> onnx.ModelProto:
     try:
-        return onnx.parser.parse_model(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise FusileError(f"{path} is not ONNX text in UTF-8") from None
+    if not text.strip():
+        raise FusileError(f"{path} is empty")
+    try:
+        return onnx.parser.parse_model(text)
     except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
         detail = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
         raise FusileError(f"{path} is not valid ONNX text: {detail}") from None

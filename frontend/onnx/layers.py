@@ -13,7 +13,7 @@ from ..graph.elementwise import astype, rsqrt, select, where
 from ..graph.linalg import matmul
 from ..graph.primitives import normalize_axis
 from ..graph.value import TensorValue
-from ..graph.views import expand_dims, reshape
+from ..graph.views import expand_dims, matrix_transpose, reshape
 from .node import OPERATORS, Node, dtype_of, operator
 
 _ACTIVATIONS: dict[str, Callable[[Node], TensorValue]] = {
@@ -50,17 +50,20 @@ def mat_mul(node: Node) -> TensorValue:
 
 @operator("Gemm")
 def gemm(node: Node) -> TensorValue:
-    if node[0].ndim != 2 or node[1].ndim != 2:
-        raise FusileError(f"needs two matrices, but got {node[0].type} and {node[1].type}")
+    a, b = node[0], node[1]
+    if b.ndim != 2 or (a.ndim != 2 and node.opset < 29):
+        raise FusileError(f"needs two matrices, but got {a.type} and {b.type}")
 
     def scaled(x: TensorValue, factor: float) -> TensorValue:
-        return (
-            x if factor == 1 else x * factor if x.dtype.is_float else astype(astype(x, DType.float64) * factor, x.dtype)
-        )
+        if factor == 1:
+            return x
+        return x * factor if x.dtype.is_float else astype(astype(x, DType.float64) * factor, x.dtype)
 
-    a, b = (x.T if node.get(flag, 0) else x for x, flag in ((node[0], "transA"), (node[1], "transB")))
-    product = scaled(a @ b, node.get("alpha", 1.0))
-    return product + stretch_to(scaled(node[2], node.get("beta", 1.0)), product.shape) if node.has(2) else product
+    a = matrix_transpose(a) if node.get("transA", 0) and a.ndim > 1 else a
+    product = scaled(a @ (b.T if node.get("transB", 0) else b), node.get("alpha", 1.0))
+    if not node.has(2) or node.get("beta", 1.0) == 0:  # Not even a NaN in C counts then.
+        return product
+    return product + stretch_to(scaled(node[2], node.get("beta", 1.0)), product.shape)
 
 
 def _from_axis_on(x: TensorValue, axis: int) -> tuple[int, ...]:

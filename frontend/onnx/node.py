@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import onnx
+import onnx.external_data_helper
 
 from ...base.arrays import Array
 from ...base.dtypes import DType
@@ -47,10 +48,10 @@ def array_of(tensor: onnx.TensorProto) -> Array:
 
 
 class NeedsValue(FusileError):
-    """An input of a node decides a shape or an axis, but depends on the model's inputs."""
+    """An input of a node decides a shape or an axis, but its elements are not known."""
 
-    def __init__(self, name: str) -> None:
-        super().__init__(f"its input {name!r} must be computed from constants and shapes, but it depends on data")
+    def __init__(self, message: str, name: str) -> None:
+        super().__init__(message)
         self.name = name
 
 
@@ -60,7 +61,7 @@ class Values:
     def __init__(self) -> None:
         self._arrays: dict[str, Array] = {}
         self._tensors: dict[str, TensorValue] = {}
-        self._shapes = ShapeValues()
+        self._shapes = ShapeValues(through_int32=True)
 
     def __setitem__(self, name: str, value: TensorValue | Array) -> None:
         if name in self._arrays or name in self._tensors:
@@ -77,9 +78,15 @@ class Values:
             self._tensors[name] = make_constant(self._arrays[name], name)
         return self._tensors[name]
 
+    def dtype(self, name: str) -> DType:
+        return DType.of(self._arrays[name].dtype) if name in self._arrays else self.tensor(name).dtype
+
     def known(self, name: str) -> Array | None:
         """The elements, as numbers and sizes, unless they depend on data."""
         return self._arrays[name] if name in self._arrays else self._shapes.of(self.tensor(name)._ssa)
+
+    def before_cast(self, name: str) -> Dim | None:
+        return self._shapes.before_cast(self.tensor(name)._ssa)
 
 
 class Node:
@@ -108,10 +115,16 @@ class Node:
         value = onnx.helper.get_attribute_value(self._attributes[name])
         if isinstance(value, onnx.TensorProto):
             return array_of(value)
+        if isinstance(value, list):
+            return [each.decode() if isinstance(each, bytes) else each for each in value]
         return value.decode() if isinstance(value, bytes) else value
 
     def known(self, position: int) -> Array | None:
         return self._values.known(self._inputs[position])
+
+    def before_cast(self, position: int) -> Dim | None:
+        """The size that an input was cast from, if that is all it is."""
+        return self._values.before_cast(self._inputs[position])
 
     def sizes(self, position: int, attribute: str = "") -> list[Any]:
         """An input's elements, which must not depend on data. Older opsets have them in `attribute`."""
@@ -119,7 +132,8 @@ class Node:
             return list(self.get(attribute, ()))
         elements = self.known(position)
         if elements is None:
-            raise NeedsValue(self._inputs[position])
+            name = self._inputs[position]
+            raise NeedsValue(f"its input {name!r} must be computed from constants and shapes", name)
         return [x if isinstance(x, Expr | int) else x.item() for x in elements.reshape(-1)]
 
     def size(self, position: int) -> Dim:

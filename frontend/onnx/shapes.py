@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from ...base.arrays import Array
@@ -37,6 +38,8 @@ def constant(node: Node) -> Array:
 @operator("ConstantOfShape")
 def constant_of_shape(node: Node) -> TensorValue:
     value = node.get("value", np.zeros(1, np.float32))
+    if value.size != 1:
+        raise FusileError(f"its value must have one element, but it has {value.size}")
     return creation.full(node.sizes(0), value.item(), dtype=DType.of(value.dtype))
 
 
@@ -62,7 +65,16 @@ def size(node: Node) -> TensorValue:
 
 @operator("Range")
 def range_(node: Node) -> TensorValue:
-    return creation.arange(node.size(0), node.size(1), node.size(2), dtype=node[0].dtype)
+    dtype, stop = node[0].dtype, node.before_cast(1)
+    if not dtype.is_float or stop is None:
+        return creation.arange(node.size(0), node.size(1), node.size(2), dtype=dtype)
+    # This is how `torch.arange(length, dtype=torch.float32)` is exported.
+    start, step = node.size(0), node.size(2)
+    if not all(isinstance(number, float) and number.is_integer() for number in (start, step)):
+        raise FusileError(f"with a symbolic limit, start and delta must be whole numbers, not {start} and {step}")
+    exact = 2 ** (ml_dtypes.finfo(dtype.numpy).nmant + 1)
+    require(maximum(stop, -stop), "<=", exact, f"the limit {{}} is beyond {exact}, where {dtype} skips integers", stop)
+    return creation.arange(int(start), stop, int(step), dtype=dtype)
 
 
 @operator("Reshape")
@@ -112,7 +124,10 @@ def expand(node: Node) -> TensorValue:
 
 @operator("Tile")
 def tile(node: Node) -> TensorValue:
-    return views.tile(node[0], node.sizes(1))
+    x, repeats = node[0], node.sizes(1)
+    if len(repeats) != x.ndim:
+        raise FusileError(f"it needs {x.ndim} repeats, but has {len(repeats)}")
+    return views.tile(x, repeats)
 
 
 @operator("Concat")
@@ -124,9 +139,11 @@ def concat(node: Node) -> TensorValue:
 def split(node: Node) -> list[TensorValue]:
     x, sizes = node[0], node.sizes(1, "split")
     axis = normalize_axis(node.get("axis", 0), x.ndim)
+    whole, count = x.shape[axis], len(sizes) or node.get("num_outputs", node.output_count)
+    if count != node.output_count:
+        raise FusileError(f"it cuts into {count} parts, but has {node.output_count} outputs")
     if sizes or node.opset < 18:
-        return views.split(x, sizes or node.output_count, axis=axis)
-    whole, count = x.shape[axis], node.get("num_outputs", node.output_count)
+        return views.split(x, sizes or count, axis=axis)
     part = ceildiv(whole, count)
     ends: list[Dim] = [*(minimum(part * number, whole) for number in range(count)), whole]
     return [views.narrow(x, axis, ends[number], ends[number + 1] - ends[number]) for number in range(count)]
@@ -153,14 +170,23 @@ def pad(node: Node) -> TensorValue:
     axes = normalize_axes(node.sizes(3) or None, x.ndim)
     if len(widths) != 2 * len(axes):
         raise FusileError(f"it needs {2 * len(axes)} pads, but has {len(widths)}")
+    mode, fill = node.get("mode", "constant"), views.reshape(node[2], ()) if node.has(2) else node.get("value", 0)
     pairs: list[tuple[Dim, Dim]] = [(0, 0)] * x.ndim
     for axis, before, after in zip(axes, widths, widths[len(axes) :], strict=False):
-        pairs[axis] = (maximum(before, 0), maximum(after, 0))
-        kept = x.shape[axis] + minimum(before, 0) + minimum(after, 0)  # A negative pad crops.
+        pairs[axis] = (before, after)
+    added = [(maximum(before, 0), maximum(after, 0)) for before, after in pairs]
+    if mode == "constant":  # Here a crop at one end may reach into the padding of the other.
+        return _cropped(views.pad(x, added, constant_values=fill), pairs)
+    return views.pad(_cropped(x, pairs), added, mode)
+
+
+def _cropped(x: TensorValue, pads: list[tuple[Dim, Dim]]) -> TensorValue:
+    """`x` without the elements that negative pads remove."""
+    for axis, (before, after) in enumerate(pads):
+        kept = x.shape[axis] + minimum(before, 0) + minimum(after, 0)
         require_sizes([kept])
         x = views.narrow(x, axis, maximum(-before, 0), kept)
-    fill = views.reshape(node[2], ()) if node.has(2) else node.get("value", 0)
-    return views.pad(x, pairs, node.get("mode", "constant"), constant_values=fill)
+    return x
 
 
 @operator("Trilu")
@@ -170,6 +196,8 @@ def trilu(node: Node) -> TensorValue:
 
 @operator("EyeLike")
 def eye_like(node: Node) -> TensorValue:
+    if node[0].ndim != 2:
+        raise FusileError(f"needs a matrix, but got {node[0].type}")
     rows, columns = node[0].shape
     diagonal = creation.arange(columns) - creation.arange(rows)[:, None] == node.get("k", 0)
     return astype(diagonal, dtype_of(node.get("dtype", node[0].dtype.value)))
@@ -177,6 +205,8 @@ def eye_like(node: Node) -> TensorValue:
 
 @operator("OneHot")
 def one_hot(node: Node) -> TensorValue:
+    if node[2].shape != (2,):
+        raise FusileError(f"its values must be [off, on], but they are {node[2].type}")
     depth = node.size(1)
     depth, indices = int(depth) if isinstance(depth, float) else depth, astype(node[0], DType.int64)
     axis = normalize_axis(node.get("axis", -1), indices.ndim + 1)
@@ -194,35 +224,23 @@ def gather(node: Node) -> TensorValue:
     return indexing.take(x, node[1], axis=axis)
 
 
-def _integers(indices: TensorValue) -> TensorValue:
-    if not indices.dtype.is_integer:
-        raise FusileError(f"indices must be integers, but they are {indices.dtype}")
-    return indices
-
-
 @operator("GatherElements")
 def gather_elements(node: Node) -> TensorValue:
-    x, indices = node[0], _integers(node[1])
+    x, indices = node[0], node[1]
     axis = normalize_axis(node.get("axis", 0), x.ndim)
     if indices.ndim != x.ndim:
         raise FusileError(f"the indices have rank {indices.ndim}, but the data has rank {x.ndim}")
     for other, (wanted, available) in enumerate(zip(indices.shape, x.shape, strict=True)):
         if other != axis:
-            require(
-                wanted,
-                "<=",
-                available,
-                f"on axis {other}, the indices have size {{}} but the data {{}}",
-                wanted,
-                available,
-            )
+            problem = f"on axis {other}, the indices have size {{}} but the data {{}}"
+            require(wanted, "<=", available, problem, wanted, available)
     return indexing.make_gather(x, {axis: indices}, indices.shape, lambda at: at[:axis] + at[axis + 1 :])
 
 
 @operator("GatherND")
 def gather_nd(node: Node) -> TensorValue:
-    x, indices, batch = node[0], _integers(node[1]), node.get("batch_dims", 0)
-    *leading, depth = indices.shape
+    x, indices, batch = node[0], node[1], node.get("batch_dims", 0)
+    *leading, depth = indices.shape or (0,)
     if isinstance(depth, Expr) or not 0 <= batch <= len(leading) or not 1 <= depth <= x.ndim - batch:
         raise FusileError(f"the indices, {indices.type}, do not fit the data, {x.type}")
     for wanted, available in zip(leading[:batch], x.shape, strict=False):
