@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import argparse
 import io
+import os
 import re
 import sys
+import tokenize
 import zipfile
 from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -23,7 +24,8 @@ from .exits import reporting_errors
 
 if TYPE_CHECKING:
     from ..engine.model import Model
-    from ..engine.sources import Source
+
+T = TypeVar("T")
 
 
 def _named(text: str) -> tuple[str, str]:
@@ -70,27 +72,67 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _model_source(arguments: argparse.Namespace) -> object:
-    """The path, or the Graph that `script.py:name` stands for."""
+def _by_name(option: str, pairs: Sequence[tuple[str, T]]) -> dict[str, T]:
+    names = [name for name, _ in pairs]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise FusileError(f"{option} gives {repeated[0]!r} twice")
+    return dict(pairs)
+
+
+def _check_output(arguments: argparse.Namespace, sources: Sequence[str]) -> None:
+    """Find a mistake in `-o` before the work, not after it."""
+    path = arguments.output
+    if path is None:
+        return
+    if os.path.isdir(path or "."):
+        raise FusileError(f"-o must name a file, but {path!r} is a folder")
+    if not os.path.isdir(folder := os.path.dirname(path) or "."):
+        raise FusileError(f"cannot write {path}: there is no folder {folder}")
+    for source in sources:
+        if os.path.isfile(path) and os.path.isfile(source) and os.path.samefile(path, source):
+            raise FusileError(f"-o would overwrite {source}, which this command reads")
+
+
+def _model_file(arguments: argparse.Namespace) -> str:
+    script = arguments.model.rpartition(":")[0]
+    return script if script.endswith(".py") else arguments.model
+
+
+def _run_script(path: str) -> dict[str, Any]:
+    """The names that a script defines. It must not see our arguments as its own, nor end our process."""
     from ..engine.loading import load_python
 
+    ours, sys.argv = sys.argv, [path]
+    try:
+        return vars(load_python(path))
+    except SystemExit:
+        raise FusileError(f'{path} exits when it is imported; put that under `if __name__ == "__main__":`') from None
+    finally:
+        sys.argv = ours
+
+
+def _model_source(arguments: argparse.Namespace) -> object:
+    """The path, or the Graph that `script.py:name` stands for."""
     if arguments.custom_ops is not None:
-        load_python(arguments.custom_ops)
-    script, _, name = arguments.model.rpartition(":")
-    if arguments.model.endswith(".py"):
-        raise FusileError(f"name the Graph in the script, as in {arguments.model}:graph")
-    if not script.endswith(".py"):
-        return arguments.model
-    found = vars(load_python(script))
+        _run_script(arguments.custom_ops)
+    file = _model_file(arguments)
+    if not file.endswith(".py"):
+        return file
+    name = arguments.model[len(file) + 1 :]
+    if not name:
+        raise FusileError(f"name the Graph in the script, as in {file}:graph")
+    found = _run_script(file)
     if name not in found:
-        raise FusileError(f"{script} defines no {name!r}{suggest(name, found)}")
+        raise FusileError(f"{file} defines no {name!r}{suggest(name, found)}")
+    if callable(found[name]):
+        raise FusileError(f"{name!r} in {file} must be a Graph, not a function or class that makes one")
     return found[name]
 
 
 def _load(arguments: argparse.Namespace) -> Model:
     from ..engine.session import InferenceSession
 
-    return InferenceSession().load(_model_source(arguments), input_shapes=dict(arguments.shape))
+    return InferenceSession().load(_model_source(arguments), input_shapes=_by_name("--shape", arguments.shape))
 
 
 def _compile(arguments: argparse.Namespace) -> None:
@@ -98,7 +140,8 @@ def _compile(arguments: argparse.Namespace) -> None:
     from ..engine.sources import import_source
     from ..ir.module import module_text, save_module
 
-    source: Source = import_source(_model_source(arguments), dict(arguments.shape))
+    _check_output(arguments, [_model_file(arguments)])
+    source = import_source(_model_source(arguments), _by_name("--shape", arguments.shape))
     if arguments.emit != "ir":
         _, code = compile_source(source, resolve_target(arguments.target))
         text = code.llvm_ir() if arguments.emit == "llvm" else code.assembly()
@@ -118,19 +161,22 @@ def _read_array(path: str) -> Array:
             array = np.lib.format.read_array(file, allow_pickle=False)
     except OSError as error:
         raise FusileError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, EOFError, MemoryError):
+    except (ValueError, EOFError, MemoryError, SyntaxError, tokenize.TokenError):
         raise FusileError(f"{path} is not a .npy file of numbers, or it is cut short") from None
-    # NumPy saves bfloat16 as anonymous pairs of bytes.
-    return array.view(DType.bfloat16.numpy) if array.dtype == np.dtype("V2") else array
+    if array.dtype == np.dtype("V2"):  # NumPy saves bfloat16 as anonymous pairs of bytes.
+        array = array.view(DType.bfloat16.numpy)
+    try:
+        return array.astype(DType.of(array.dtype).numpy, order="C", copy=False)
+    except FusileError as error:
+        raise FusileError(f"{path}: {error}") from None
 
 
 def _run(arguments: argparse.Namespace) -> None:
     from ..runtime.tensor import Tensor
 
-    names = [name for name, _ in arguments.input]
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise FusileError(f"--input gives {repeated[0]!r} twice")
-    inputs = {name: Tensor.from_numpy(_read_array(path).copy()) for name, path in arguments.input}
+    files = _by_name("--input", arguments.input)
+    _check_output(arguments, [_model_file(arguments), *files.values()])
+    inputs = {name: Tensor.from_numpy(_read_array(path)) for name, path in files.items()}
     model = _load(arguments)
     outputs = dict(zip(model.output_names, model.execute(inputs), strict=True))
     if arguments.output is None:
@@ -142,7 +188,7 @@ def _run(arguments: argparse.Namespace) -> None:
         for name, tensor in outputs.items():
             with members.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, tensor.to_numpy())
-    write_atomically(Path(arguments.output), [archive.getbuffer()])
+    write_atomically(arguments.output, [archive.getbuffer()])
 
 
 def main(argv: Sequence[str] | None = None) -> int:

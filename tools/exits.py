@@ -19,6 +19,9 @@ def reporting_errors(program: str, run: Callable[[], object]) -> int:
     except (FusileError, OSError) as error:
         print(f"{program}: error: {error}", file=sys.stderr)
         return 1
+    except MemoryError:
+        print(f"{program}: error: out of memory", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return 130
     return 0
