@@ -17,11 +17,15 @@ _CODES = {
     dtype: {DType.bool: "BOOL", DType.bfloat16: "BF16"}.get(dtype, f"{dtype.name[0].upper()}{dtype.bits}")
     for dtype in DType
 }
+_MARK = {"written_by": "fusile"}
 _DTYPES = {code: dtype for dtype, code in _CODES.items()}
 
 
 def save(path: Path, arrays: Mapping[str, Array]) -> None:
-    table: dict[str, object] = {}
+    """Write the arrays. A file that is already there is replaced only if Fusile wrote it."""
+    if path.exists() and not _is_ours(path):
+        raise FusileError(f"{path} holds other weights, which would be lost; choose another name")
+    table: dict[str, object] = {"__metadata__": _MARK}
     contents: list[memoryview] = []
     offset = 0
     # The widest elements go first, which keeps every tensor aligned.
@@ -32,6 +36,14 @@ def save(path: Path, arrays: Mapping[str, Array]) -> None:
     header = json.dumps(table).encode()
     header += b" " * (-len(header) % 8)
     write_atomically(path, [len(header).to_bytes(8, "little"), header, *contents])
+
+
+def _is_ours(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return json.dumps(_MARK).encode() in file.read(256)
+    except OSError:
+        return False
 
 
 def load(path: Path) -> dict[str, Array]:

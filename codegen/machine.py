@@ -33,7 +33,7 @@ def host_target() -> Target:
     return Target("host", triple, llvm.get_host_cpu_name(), features, missing, **_cache_sizes())
 
 
-def _cache_sizes() -> dict[str, int]:
+def _cache_sizes() -> dict[str, Any]:
     sizes: dict[str, int] = {}
     for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
         try:

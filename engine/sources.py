@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ..base.errors import FusileError
 from ..frontend.graph.graph import Graph
 from ..frontend.lang.op import Op
+from ..ir.graph import FuncOp, FusionOp
 from ..ir.module import load_module
 from ..ir.pinning import pin_input_shapes
 from ..ir.view_guards import guard_views
@@ -40,6 +41,12 @@ def import_source(source: Any, input_shapes: InputShapes | None = None) -> Sourc
         try:
             if path.suffix.lower() == ".mlir":
                 module = load_module(path)
+                if any(not isinstance(op, FuncOp) for op in module.ops) or any(
+                    isinstance(op, FusionOp) for op in module.walk()
+                ):
+                    raise FusileError(
+                        f"{path} is partly lowered; load graph IR, and continue later stages with fusile-opt"
+                    )
                 guard_views(module)
                 return Source(pin_input_shapes(module, shapes))
             from ..frontend.onnx import import_file

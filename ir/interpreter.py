@@ -17,7 +17,7 @@ from . import graph, scalar_numpy
 from .attributes import scalar_of, type_of
 from .builder.core import constant_of
 from .constants import strided_view
-from .expr import Dim, Symbol, evaluate, linear_in, substitute
+from .expr import Dim, Expr, Symbol, evaluate, linear_in, substitute, variables_of
 from .index_map import IndexMap, coordinates, parameter, ravel
 from .locations import describe
 from .scalar_ops import CastOp
@@ -120,9 +120,8 @@ class Interpreter:
         start = ravel([substitute(dim, self.sizes) for dim in index_map(at)], source.shape)
         strides: list[Any] = []
         for coordinate in at:
-            stride, start = (
-                (0, start) if isinstance(coordinate, int) else linear_in(start, coordinate.atom) or (None, 0)
-            )  # type: ignore
+            line = linear_in(start, *variables_of(coordinate)) if isinstance(coordinate, Expr) else (0, start)
+            stride, start = line or (None, 0)
             strides.append(stride)
         if source.dtype != object and isinstance(start, int) and all(isinstance(stride, int) for stride in strides):
             reach = [stride * (size - 1) for stride, size in zip(strides, shape, strict=True)]
@@ -157,7 +156,9 @@ class Interpreter:
     def _run_region(self, op: graph.GraphOp, arguments: Sequence[Array], shape: tuple[int, ...]) -> list[Array]:
         """Run scalar code on whole arrays. Its integers are signless, and are held as signed."""
         block = op.block
-        values = {x: _viewed(array, scalar_of(x)[0]) for x, array in zip(block.args, arguments, strict=True)}
+        values: dict[SSAValue, Array] = {
+            x: _viewed(array, scalar_of(x)[0]) for x, array in zip(block.args, arguments, strict=True)
+        }
         end = terminator(block)
         for inner in block.ops:
             if isinstance(inner, graph.IndexOp):

@@ -76,6 +76,8 @@ def parse_module(text: str, name: str = "<text>") -> ModuleOp:
 
 
 def weights_path(ir_path: str | os.PathLike[str]) -> Path:
+    if not Path(ir_path).name or Path(ir_path).is_dir():
+        raise FusileError(f"{str(ir_path)!r} is not the name of a file")
     return Path(ir_path).with_suffix(".safetensors")
 
 

@@ -1,4 +1,4 @@
-"""Give each kernel its inputs in the layouts that it asks for. A constant is packed now, and other tensors get a relayout.
+"""Give each kernel its inputs in the layouts that it asks for. A constant is packed now, and others get a relayout.
 
 %w = graph.constant : [64, 32]                  %w = graph.constant : [64, 32], [64, [16, 2]] : [16, [1, 1024]]
 %y = graph.matmul %x, %w               ==>      %y = graph.matmul %x, %w

@@ -71,10 +71,10 @@ class _Folder:
         size = int(op.type.size)
         if not op.operands or (isinstance(op, graph.ViewOp) and size > behind):
             self.stored[op.results[0]] = behind  # Known, but cheaper to compute than to store.
-        elif size <= max(behind, _SMALL):
-            if all(int(type_of(operand).size) <= max(behind, _LARGEST_OPERAND) for operand in op.operands):
-                results = self.evaluate(op)
-                replace(op, [self.constant(op, *pair) for pair in zip(op.results, results, strict=True)])
+        elif size <= max(behind, _SMALL) and all(
+            int(type_of(operand).size) <= max(behind, _LARGEST_OPERAND) for operand in op.operands
+        ):
+            replace(op, [self.constant(op, *pair) for pair in zip(op.results, self.evaluate(op), strict=True)])
 
     def evaluate(self, op: Operation) -> list[Array]:
         operands = [self.evaluate(operand.owner)[0] for operand in op.operands]  # type: ignore[arg-type]

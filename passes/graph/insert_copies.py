@@ -65,9 +65,10 @@ def _copy_stale_reads(function: graph.FuncOp) -> None:
     for op in reversed(position):
         if isinstance(op, graph.WriteOp):
             next_write[op.buffer] = position[op]
-        elif isinstance(op, graph.ReadOp) and op.buffer in next_write:
-            if any(position[user] > next_write[op.buffer] for user in final_users(op.result)):
-                assert op.next_op is not None
-                copy = new_copy(op.result)
-                insert_before(op.next_op, copy, op)
-                op.result.replace_uses_with_if(copy.result, lambda use, copy=copy: use.operation is not copy)
+        elif isinstance(op, graph.ReadOp) and any(
+            position[user] > next_write.get(op.buffer, len(position)) for user in final_users(op.result)
+        ):
+            assert op.next_op is not None
+            copy = new_copy(op.result)
+            insert_before(op.next_op, copy, op)
+            op.result.replace_uses_with_if(copy.result, lambda use, copy=copy: use.operation is not copy)

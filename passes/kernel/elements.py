@@ -25,7 +25,7 @@ class Elements:
     refs: Mapping[SSAValue, SSAValue]  # The kernel's argument for each of the fusion's.
     binding: Mapping[Any, Dim] = field(default_factory=dict)  # The kernel's value for each of a domain's variables.
     # By `(tensor, coordinate)`, or by the tensor alone if it is only ever needed where the kernel is now.
-    known: ChainMap[Hashable, Any] = field(default_factory=ChainMap)
+    known: ChainMap[Hashable, Any] = field(default_factory=ChainMap[Hashable, Any])
 
     def nested(self, binding: Mapping[Any, Dim] | None = None) -> Elements:
         """For use inside a loop or a branch, whose values must not be reused after it."""

@@ -1,6 +1,8 @@
 """Map each `kernel.foreach` to tasks for the thread pool, and its last axis to vectors.
 
-    kernel.foreach %rows, %columns { body }      ==>      kernel.parallel tasks { scf.for rows { kernel.simd columns { body } } }
+    kernel.foreach %rows, %columns {             kernel.parallel tasks {
+      body                              ==>        scf.for rows { kernel.simd columns { body } }
+    }                                            }
 
 Trailing axes that every access walks through in order are joined first, so that short rows still fill vectors.
 """

@@ -14,10 +14,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 from xdsl.passes import ModulePass
 
+from ...base.errors import FusileError
 from ...ir import graph, kernel
 from ...ir.attributes import RefAttr, type_of
 from ...ir.builder import Builder, Index
-from ...ir.locations import source_name
+from ...ir.locations import describe, source_name
 from ...ir.provider import provider_of
 from ...ir.structure import remove_unused, structure_of
 from .elements import Elements
@@ -65,6 +66,8 @@ def _outline(ctx: Context, fusion: graph.FusionOp, title: str, anchors: dict[str
         elements.store_sinks(targets, {number: index_map(at) for number, index_map in enumerate(fusion.at.data)})
 
     if (anchor := fusion.anchor) is not None:
+        if anchor.get("kernel") not in anchors:
+            raise FusileError(f"{describe(anchor)} has no kernel; run select-kernels first")
         splice(fusion, anchors[anchor.get("kernel")], block, targets, elements.refs)
     elif fusion.row is not None:
         RowKernel(fusion).build(elements, targets, provider_of(ctx))

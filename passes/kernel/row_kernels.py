@@ -131,7 +131,7 @@ class RowKernel:
         def body(row: Row) -> None:
             pairs = zip(rows.at, row.at, strict=True)
             in_row = elements.nested({x.atom: builder.expression(at) for x, at in pairs if isinstance(x, Expr)})
-            memory = {
+            memory: dict[Element, SSAValue] = {
                 element: builder.insert(
                     kernel.ScratchOp.make([], [RefAttr.new(TensorType(type_of(element[0]).dtype, [length]))])
                 ).result

@@ -21,7 +21,7 @@ def splice(
     targets: Sequence[SSAValue],
     refs: Mapping[SSAValue, SSAValue],
 ) -> None:
-    """Fill `block` from the anchor's `code`. `targets` are the arguments for the results, and `refs` for the operands."""
+    """Fill `block` from the anchor's `code`. `targets` are its arguments for results, and `refs` for operands."""
     anchor = fusion.anchor
     assert anchor is not None
     copy = code.body.clone().block

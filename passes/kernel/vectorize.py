@@ -1,10 +1,11 @@
 """Turn each `kernel.simd` loop of element code into vector code: a main loop without masks, and one masked tail.
 
-    kernel.simd %n (%i) { %y[%i] = %x[%i] }      ==>      scf.for %j < %n floordiv 8 { %y[%j * 8 + lane] = %x[%j * 8 + lane] }
-                                                          the same once more, for the lanes below %n mod 8
+    kernel.simd %n (%i) {             scf.for %j < %n floordiv 8 { %y[%j * 8 + lane] = %x[%j * 8 + lane] }
+      %y[%i] = %x[%i]        ==>      the same once more, for the lanes below %n mod 8
+    }
 
-Branches and loops that the lanes may disagree on run under masks. A body that already has vectors, or memory of its own,
-becomes a plain loop.
+Branches and loops that the lanes may disagree on run under masks. A body that already has vectors, or memory of its
+own, becomes a plain loop.
 """
 
 from __future__ import annotations

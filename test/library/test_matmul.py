@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fusile import DType, ops
-from fusile.base.target import named_target
+from fusile.base.target import Target, named_target
 from fusile.codegen.machine import host_target
 from support import INTEGERS, assert_same, graph_of, load, outputs, random_array
 
@@ -22,12 +22,19 @@ def check(actual, a, b):
     assert (np.abs(actual - expected) <= bound).all()
 
 
+class WideRegisters(Target):
+    """AVX-512's tiles on any CPU: LLVM splits the vectors."""
+
+    vector_bytes, vector_registers = 64, 32
+
+
 def runnable_targets():
-    """The host, the host with tiny caches and so many blocks, and the named targets that it can run."""
+    """The host, also with tiny caches and with wide registers, and the named targets that it can run."""
     host = host_target()
     named = [named_target(name) for name in ("x86-64", "x86-64-v3", "x86-64-v4") if platform.machine() == "x86_64"]
     small_caches = dataclasses.replace(host, name="small-caches", l1_bytes=2048, l2_bytes=16384)
-    return [host, small_caches, *(target for target in named if target.features <= host.features)]
+    wide = WideRegisters(**vars(host) | {"name": "wide"})
+    return [host, small_caches, wide, *(target for target in named if target.features <= host.features)]
 
 
 @pytest.mark.parametrize("target", runnable_targets(), ids=lambda target: target.name)

@@ -17,6 +17,8 @@ from .group import Domain, Group
 _ROUND_TRIP = 4
 _LAUNCH = 4096
 _LANES = 8
+# This much repeated work per element hides behind a kernel's loads and stores, as when a mask is made from a row.
+_NEGLIGIBLE = 4
 
 # These bound the size of a kernel's code, and so the time that it takes to compile.
 _MOST_MEMBERS = 100
@@ -42,9 +44,17 @@ def recomputation_refusal(group: Group, op: graph.GraphOp) -> str | None:
     reads = sum(access.count for access in accesses)
     if len(accesses) > _MOST_COPIES:
         return f"the kernel would need {len(accesses)} copies of its code"
+    in_vectors = all(access.at is not None for access in accesses)
+    if in_vectors and sum(price(each) for each in (*group.members, op) if _is_repeated(group, each)) <= _NEGLIGIBLE:
+        return None
     if price(op) * (reads - size) > _ROUND_TRIP * size + _LAUNCH:
         return f"the kernel would compute each element about {reads / size:.0f} times"
     return None
+
+
+def _is_repeated(group: Group, op: Operation) -> bool:
+    reads = sum(access.count for access in group.accesses_of(op))
+    return any(x not in group.placements and reads > estimate(type_of(x).size) for x in op.results)
 
 
 def loads_of(argument: SSAValue, code: kernel.FuncOp) -> float:

@@ -89,7 +89,7 @@ class Group:
         return [*known.values(), *(access for access in every if access.at is None)]
 
     def placement_for(self, op: Operation, domain: Domain | None = None) -> tuple[int, Coordinates] | None:
-        """Where the group would hold an op's result, if it reads each element exactly once over its domain, or this one."""
+        """Where the group would hold an op's result, if it reads each element once over its domain, or this one."""
         accesses = self.accesses_of(op)
         if len(accesses) != 1 or (at := accesses[0].at) is None:
             return None

@@ -161,9 +161,9 @@ class Grouping:
         if placement is None or not all(isinstance(user, graph.AnchorOp) for user in graph.users(view.result)):
             return
         number, at = placement
-        if not legality.epilogue_refusal(code.block.args[number]):
-            if not cost.scatter_refusal(group.domains[number], at, view.result):
-                self._add(group, view, placement)
+        refusal = legality.epilogue_refusal(code.block.args[number])
+        if not refusal and not cost.scatter_refusal(group.domains[number], at, view.result):
+            self._add(group, view, placement)
 
     def _join_producer(self, op: graph.GraphOp) -> Group | None:
         """Put a map in the kernel that already computes one of its operands, as another output."""
@@ -233,7 +233,8 @@ class Grouping:
         if isinstance(op, graph.ReduceOp):
             return type_of(op.inputs[0]).shape[op.axis.data]
         for source in map(self._source, op.operands if isinstance(op, graph.MapOp) and depth else ()):
-            if isinstance(source, graph.MapOp | graph.ReduceOp) and self._is_unclaimed(source):
-                if source.type.size == op.type.size and (length := self._reduced_length(source, depth - 1)) is not None:
-                    return length
+            if not isinstance(source, graph.MapOp | graph.ReduceOp) or not self._is_unclaimed(source):
+                continue
+            if source.type.size == op.type.size and (length := self._reduced_length(source, depth - 1)) is not None:
+                return length
         return None

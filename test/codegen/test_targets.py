@@ -1,0 +1,47 @@
+"""Every target gets vector code for its own registers, and needs nothing but the C library."""
+
+import re
+
+import pytest
+
+from fusile import DType, Graph, TensorType, ops
+from fusile.base.target import named_target
+from fusile.engine.compiler import compile_source
+from fusile.engine.sources import import_source
+from support import random_array
+
+WEIGHTS = random_array((64, 128))
+
+
+def forward(x, half, ids):
+    hidden = ops.softmax(ops.gelu(x @ WEIGHTS))
+    return hidden.astype(DType.bfloat16), ops.sin(half * half), x[ids], x.T
+
+
+def code_for(name):
+    types = [TensorType(DType.float32, ["n", 64]), TensorType(DType.float16, ["k"]), TensorType(DType.int32, ["k"])]
+    return compile_source(import_source(Graph("g", forward, types)), named_target(name), verify_each=True)[1]
+
+
+@pytest.mark.parametrize(
+    ("target", "multiply", "accumulators"),
+    [
+        ("x86-64", r"mulps\s.*%xmm\d+", 12),
+        ("x86-64-v3", r"vfmadd\d+ps\s.*%ymm\d+", 12),
+        ("x86-64-v4", r"vfmadd\d+ps\s.*%zmm\d+", 24),
+        ("aarch64", r"fmla\s+v\d+\.4s", 24),
+    ],
+)
+def test_the_matmul_fills_the_registers_and_no_math_library_is_called(target, multiply, accumulators):
+    assembly = code_for(target).assembly()
+    blocks = re.split(r"^\.?LBB\w+:", assembly, flags=re.MULTILINE)
+    # The register tile's loop has one multiplication for each accumulator.
+    tiles = [
+        block
+        for block in blocks
+        if len(re.findall(multiply, block.partition("jne")[0].partition("b.ne")[0])) == accumulators
+    ]
+    assert tiles
+    called = set(re.findall(r"\t(?:callq|bl)\t([A-Za-z_][\w.]*)", assembly))
+    assert "snprintf" in called
+    assert {name for name in called if not name.startswith("kernel.")} <= {"snprintf", "memset", "memcpy"}

@@ -1,0 +1,23 @@
+"""IR that a release printed must keep its meaning. Never regenerate the files in `released/`: add to them."""
+
+from pathlib import Path
+
+import numpy as np
+
+from fusile import Tensor, lang
+from support import assert_same, load, outputs, random_array
+
+
+@lang.op("released_scale", shape=lambda x, **_: x)
+def scale(out: lang.Output, x: lang.Input, *, factor: float, mode: tuple):
+    lang.foreach(out, lambda index: x[index] * factor)
+
+
+def test_v1():
+    x, ids, state = random_array((3, 8)), np.array([2, -3], np.int32), np.ones((3, 20), np.float16)
+    rows, best, bits = outputs(load(Path(__file__).parent / "released" / "v1.mlir"), x, ids, Tensor.from_numpy(state))
+    weights = np.exp(x * 0.5 @ ((np.arange(160).reshape(8, 20) % 7 - 3) / 8) + [0.1, -np.inf] * 10)
+    assert_same(rows, np.concatenate([x[ids], x[::-1]]))
+    assert_same(best, weights.argmax(1) + np.arange(3))
+    assert_same(bits, np.array([0, 100], np.uint8))
+    assert_same(state, (1 + weights / weights.sum(1, keepdims=True)).astype(np.float16), rtol=2**-10)
