@@ -205,14 +205,14 @@ def eye_like(node: Node) -> TensorValue:
 
 @operator("OneHot")
 def one_hot(node: Node) -> TensorValue:
-    if node[2].shape != (2,):
-        raise FusileError(f"its values must be [off, on], but they are {node[2].type}")
+    require(node[2].size, "==", 2, "its values must be [off, on], but there are {}", node[2].size)
+    off, on = views.reshape(node[2], [2])
     depth = node.size(1)
     depth, indices = int(depth) if isinstance(depth, float) else depth, astype(node[0], DType.int64)
     axis = normalize_axis(node.get("axis", -1), indices.ndim + 1)
     positions = views.expand_dims(creation.arange(depth), tuple(range(1, indices.ndim + 1 - axis)))
     hot = views.expand_dims(where(indices < 0, indices + depth, indices), axis) == positions
-    return where(hot, node[2][1], node[2][0])
+    return where(hot, on, off)
 
 
 @operator("Gather")
@@ -241,7 +241,9 @@ def gather_elements(node: Node) -> TensorValue:
 def gather_nd(node: Node) -> TensorValue:
     x, indices, batch = node[0], node[1], node.get("batch_dims", 0)
     *leading, depth = indices.shape or (0,)
-    if isinstance(depth, Expr) or not 0 <= batch <= len(leading) or not 1 <= depth <= x.ndim - batch:
+    if isinstance(depth, Expr):
+        raise FusileError(f"the indices' last size decides the result's rank, so it cannot be symbolic: {indices.type}")
+    if not 0 <= batch <= len(leading) or not 1 <= depth <= x.ndim - batch:
         raise FusileError(f"the indices, {indices.type}, do not fit the data, {x.type}")
     for wanted, available in zip(leading[:batch], x.shape, strict=False):
         require(wanted, "==", available, "the batch sizes {} and {} differ", wanted, available)

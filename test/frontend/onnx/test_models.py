@@ -51,6 +51,7 @@ HEADER = '<ir_version: 10, opset_import: ["": 18]>\n'
         ("y = ConstantOfShape<value=float[2] {1, 2}>($[2])", "ConstantOfShape 'y': its value must have one element"),
         ("y = ConstantOfShape($[1099511627776, 1099511627776])", "ConstantOfShape 'y'.*too large"),
         ("y = Gather(x, $2)", "Gather 'y': index 2 is out of range for an axis of size 2"),
+        ("k = Cast<to=7>(v) y = GatherND(x, k)", "GatherND 'y'.*cannot be symbolic"),
         ("y = GatherND(x, $0)", "GatherND 'y': the indices.*do not fit"),
         ("t = Equal($1, $1) y = Dropout(x, $0.5, t)", "Dropout 'y': training mode"),
         ("t = Abs(i) y = Reshape(x, t)", "Reshape 'y': its input 't' must be .* data in the model's input 'i'"),

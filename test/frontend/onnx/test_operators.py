@@ -197,6 +197,10 @@ def test_gathers(model_of, matches_runtime):
     matches_runtime(model_of(f"{OF_X}, int64[2,2,2] i", body), feed)
 
 
+def test_one_hot_takes_values_of_an_undeclared_size(model_of, matches_runtime):
+    matches_runtime(model_of("float[?] v", "y = OneHot($[2, -1, 5], $3, v)"), {"v": X[0, 0, :2]})
+
+
 def test_tensors_from_nothing(model_of, matches_runtime):
     body = each(
         *("Constant<value=float[2] {1, 2}>()", "Constant<value_int=3>()", "Constant<value_floats=[0.5]>()"),
