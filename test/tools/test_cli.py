@@ -7,6 +7,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import onnx
 import pytest
+import safetensors.numpy
 
 from fusile import DType, __version__
 from fusile.base.target import NAMED_TARGETS
@@ -112,6 +113,12 @@ def test_ir_with_large_constants_runs_again(fusile):
     assert_same(np.load("out.npz")["output0"], X @ np.arange(300, dtype=np.float32).reshape(3, 100))
     Path("wide.safetensors").unlink()
     assert ".safetensors" in fusile("run wide.mlir --input x=x.npy", 1)
+
+
+def test_ir_never_replaces_a_checkpoint_of_the_same_name(fusile):
+    safetensors.numpy.save_file({"mine": X}, "wide.safetensors")
+    assert "wide.safetensors" in fusile("compile script.py:graph --emit ir -o wide.mlir", 1)
+    assert_same(safetensors.numpy.load_file("wide.safetensors")["mine"], X)
 
 
 def test_an_imported_models_defaults_and_checks_survive_as_ir(fusile):
@@ -235,3 +242,10 @@ def test_a_reader_that_stops_early_causes_no_traceback(fusile):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 1)
+
+
+def test_an_unclosed_quote_in_ir_is_an_error_and_no_hang(fusile):
+    Path("quote.mlir").write_text(fusile("compile net.onnxtxt --emit ir").replace('["y"]', '["y]'))
+    command = [sys.executable, "-m", "fusile.tools.cli", "explain", "quote.mlir"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=30)
+    assert result.returncode == 1 and "quote.mlir is not valid IR" in result.stderr
