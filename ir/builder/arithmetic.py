@@ -20,7 +20,7 @@ from ..scalar_table import PRIMITIVES, op_for
 from .core import CoreBuilder, common_lanes
 from .scalar import Operand, Scalar
 
-_ON_EXPRESSIONS: dict[str, Callable[[Dim, Dim], Dim]] = {
+_ON_EXPRESSIONS: dict[str, Callable[[Any, Any], Dim]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
@@ -157,14 +157,18 @@ class ArithmeticBuilder(CoreBuilder):
         first, second = self.unify([left, right])
         if first.dtype.is_unsigned:
             return self.apply("truncating_divide", first, second)
+        if first.dtype.is_float and (wide := first.dtype.accumulator) is not first.dtype:
+            return self.floor_divide(first.astype(wide), second.astype(wide)).astype(first.dtype)
         rest = self.apply("fmod", first, second)
         rounded_up = self._signs_differ(rest, second)
         if not first.dtype.is_float:
             quotient = self.apply("truncating_divide", first, second)
             return self.select(rounded_up, quotient - 1, quotient)
         # Dividing what is left after the exact remainder keeps 1.0 // 0.1 at 9.
-        whole = self.apply("round", (first - rest) / second)
-        whole = self.select(rounded_up, whole - 1, whole)
+        quotient = (first - rest) / second
+        quotient = self.select(rounded_up, quotient - 1, quotient)
+        whole = self.apply("floor", quotient)
+        whole = self.select(quotient - whole > 0.5, whole + 1, whole)
         ratio = first / second
         return self.select(second == 0, ratio, self.select(whole == 0, self.apply("copysign", whole, ratio), whole))
 

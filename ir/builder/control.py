@@ -125,9 +125,9 @@ class Builder(MemoryBuilder):
         for position, (kind, value) in enumerate(zip(kinds, values, strict=True)):
             left = self._kind(value)
             joint = self._kind(self.scalar(None, kind.dtype, kind.lanes, weak=kind.weak), value)
-            if not kind.weak and (joint.dtype if left.weak else left.dtype) is not kind.dtype:
-                if kind.dtype is not DType.bool or isinstance(value, Scalar):
-                    raise CarriedTypeError(position, kind.dtype, left.dtype)
+            changes = not kind.weak and (joint.dtype if left.weak else left.dtype) is not kind.dtype
+            if changes and (kind.dtype is not DType.bool or isinstance(value, Scalar)):
+                raise CarriedTypeError(position, kind.dtype, left.dtype)
             widened.append(joint)
         return widened
 

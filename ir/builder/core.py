@@ -192,8 +192,9 @@ class CoreBuilder:
         known = self._expression_of(wide.ssa)
         if known is None:
             return self._new_variable(wide)
-        if isinstance(known, Expr) and known.atom in self._variables and not self._variables[known.atom].scope.is_open:
-            self._variables[known.atom] = wide  # The same value, but seen from a scope that is open.
+        var = known.atom if isinstance(known, Expr) else None
+        if isinstance(var, Var) and var in self._variables and not self._variables[var].scope.is_open:
+            self._variables[var] = wide  # The same value, but seen from a scope that is open.
         return known
 
     def opaque(self, value: Operand) -> Index:
@@ -249,7 +250,7 @@ class CoreBuilder:
     def materialize(self, dim: Dim) -> SSAValue:
         if isinstance(dim, int):
             return self.constant(dim, DType.int64).ssa
-        if (atom := dim.atom) in self._variables:
+        if isinstance(atom := dim.atom, Var) and atom in self._variables:
             return self._variables[atom].ssa
         index_map, operands, lanes = self.pack([dim])
         ssa = self.pure(kernel.IndexOp, operands, DType.int64, lanes, {"map": MapAttr.new(index_map)}).ssa

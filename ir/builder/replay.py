@@ -72,8 +72,8 @@ class _Replay:
     def nested(self, block: Block | None, arguments: Sequence[Any] = ()) -> list[Scalar]:
         if block is None:
             return []
-        values = ChainMap(dict(zip(block.args, arguments, strict=True)), self.values)
-        return _Replay(self.builder, values, self.at).run(block)
+        own: dict[SSAValue, Any] = dict(zip(block.args, arguments, strict=True))
+        return _Replay(self.builder, ChainMap(own, self.values), self.at).run(block)
 
     def build(self, op: Operation) -> Sequence[Any]:
         builder = self.builder

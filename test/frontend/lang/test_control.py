@@ -260,7 +260,7 @@ def power(base, exponent):
 
 
 def larger(a, b):
-    return a if a > b else b  # noqa: FURB136
+    return a if a > b else b
 
 
 @case
@@ -356,7 +356,7 @@ class Padded:
 
     @property
     def largest(self):
-        return self.items[0] if self.items[0] > self.items[1] else self.items[1]  # noqa: FURB136
+        return self.items[0] if self.items[0] > self.items[1] else self.items[1]
 
 
 @case

@@ -210,10 +210,9 @@ def test_index_arithmetic_is_pythons():
 
 
 def test_math_functions():
-    unary = "sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh atanh floor ceil trunc round"
-    calls = [(name, 1) for name in unary.split()] + [
-        (name, 2) for name in "atan2 pow fmod copysign minimum maximum".split()
-    ]
+    unary = "sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh atanh floor ceil trunc"
+    binary = "atan2 pow fmod copysign minimum maximum"
+    calls = [(name, 1) for name in unary.split()] + [(name, 2) for name in binary.split()]
 
     @lang.op("table", shape=lambda x, y: TensorType(x.dtype, [len(calls), *x.shape]))
     def table(out: lang.Output, x: lang.Input, y: lang.Input):

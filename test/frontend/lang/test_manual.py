@@ -1,0 +1,20 @@
+"""`docs/kernels.md` runs, and is complete."""
+
+import re
+import runpy
+from pathlib import Path
+
+from fusile import lang
+
+MANUAL = (Path(__file__).parents[3] / "docs/kernels.md").read_text()
+
+
+def test_the_examples_run_and_their_assertions_hold(tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
+    assert blocks
+    (tmp_path / "manual.py").write_text("\n".join(blocks))
+    runpy.run_path(str(tmp_path / "manual.py"))
+
+
+def test_every_public_name_is_mentioned():
+    assert [name for name in lang.__all__ if not re.search(rf"(`|lang\.){name}\b", MANUAL)] == []

@@ -1,0 +1,34 @@
+// RUN: %round-trip
+builtin.module {
+  // Sizes are expressions, and a name that is no identifier has quotes.
+  graph.func "tensors" inputs ["x", "ids", "scale"] outputs ["joined", "sum"] (%x: !graph.tensor<[n, 4], f32>, %ids: !graph.tensor<["my size"], ui8>, %scale: !graph.tensor<[], bf16>) {
+    graph.default %scale = bf16 [0.5]
+    graph.assert 1 "<=" n else "x has {} rows" [n]
+    %small = graph.constant f32 [1.0, -0.0, inf, nan] : !graph.tensor<[1, 4], f32>
+    %large = graph.constant weights "layer.0" : !graph.tensor<[4, 512], f32>
+    %flat = graph.view %x (d0) -> (d0 floordiv 4, d0 mod 4) : !graph.tensor<[n * 4], f32>
+    %picked = graph.gather %x, %ids (d0, d1) -> (d1, 0) : !graph.tensor<["my size"], f32>
+    %joined = graph.concat %x, %small axis 0 : !graph.tensor<[n + 1, 4], f32>
+    %positions = graph.map : !graph.tensor<[n], i64> () {
+      %position = graph.index (d0) -> (d0 * 2 + n) : i64
+      graph.yield %position
+    }
+    %sum = graph.reduce %x axis 1 identity [0.0] : !graph.tensor<[n, 1], f32> (%a: f32, %b: f32) {
+      %c = arith.addf %a, %b : f32
+      graph.yield %c
+    }
+    %packed = graph.relayout %large : !graph.tensor<[4, 512], f32, [4, [16, 32]] : [16, [1, 64]]>
+    %product = graph.matmul %x, %packed kernel "matmul" : !graph.tensor<[n, 512], f32>
+    %low, %high = graph.custom "bounds" %x parameters [["axes", [0, -1]], ["dtype", f16], ["exact", true], ["eps", 1.0e-05], ["mode", none]] : !graph.tensor<[], f32>, !graph.tensor<[], f32>
+    graph.output %joined, %sum
+  }
+  graph.func "state" inputs ["cache"] outputs ["first"] (%cache: !graph.buffer<[8], i32>) {
+    %old = graph.read %cache : !graph.tensor<[8], i32>
+    %first = graph.fusion %old over [1] at [(d0) -> (d0)] kernel "first" : !graph.tensor<[1], i32> (%inner: !graph.tensor<[8], i32>) {
+      %head = graph.view %inner (d0) -> (0) : !graph.tensor<[1], i32>
+      graph.yield %head
+    }
+    graph.write %first into %cache (d0) -> (7)
+    graph.output %first
+  } remarks ["a reason \22in quotes\22"]
+}
