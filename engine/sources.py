@@ -14,7 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ..base.errors import FusileError
 from ..frontend.graph.graph import Graph
 from ..frontend.lang.op import Op
-from ..ir.graph import FuncOp, FusionOp
+from ..ir import graph, kernel
 from ..ir.module import load_module
 from ..ir.pinning import pin_input_shapes
 from ..ir.view_guards import guard_views
@@ -40,15 +40,7 @@ def import_source(source: Any, input_shapes: InputShapes | None = None) -> Sourc
             raise FusileError(f"cannot load {path}: {'it is a folder' if path.is_dir() else 'there is no such file'}")
         try:
             if path.suffix.lower() == ".mlir":
-                module = load_module(path)
-                if any(not isinstance(op, FuncOp) for op in module.ops) or any(
-                    isinstance(op, FusionOp) for op in module.walk()
-                ):
-                    raise FusileError(
-                        f"{path} is partly lowered; load graph IR, and continue later stages with fusile-opt"
-                    )
-                guard_views(module)
-                return Source(pin_input_shapes(module, shapes))
+                return Source(pin_input_shapes(_load_graph_ir(path), shapes))
             from ..frontend.onnx import import_file
 
             return Source(import_file(path, shapes)._module)
@@ -64,3 +56,11 @@ def import_source(source: Any, input_shapes: InputShapes | None = None) -> Sourc
         f"cannot load a {type(source).__name__}; give a Graph, an onnx.ModelProto, or the path of a .onnx, .onnxtxt or "
         ".mlir file"
     )
+
+
+def _load_graph_ir(path: Path) -> ModuleOp:
+    module = load_module(path)
+    if any(isinstance(op, graph.FusionOp | kernel.FuncOp) for op in module.walk()):
+        raise FusileError(f"{path} is partly lowered; load graph IR, and continue later stages with fusile-opt")
+    guard_views(module)
+    return module

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from io import StringIO
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove
 from xdsl.utils.exceptions import DiagnosticException, ParseError, VerifyException
+from xdsl.utils.mlir_lexer import MLIRLexer
 
 from ..base import safetensors
 from ..base.errors import FusileError
@@ -24,6 +26,9 @@ from .graph import Graph
 from .host import Host
 from .kernel import Kernel
 from .provider import PROVIDER_DIALECT, KernelProvider
+
+# xDSL's own pattern for a string takes exponential time on one that is not closed. This one never backtracks.
+MLIRLexer._unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
 
 DIALECTS = (builtin.Builtin, arith.Arith, math.Math, scf.Scf, vector.Vector, Graph, Kernel, Host)
 

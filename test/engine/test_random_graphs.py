@@ -191,7 +191,9 @@ def random_graph(seed):
     with Graph("random", input_types=types) as graph:
         generator = Generator(seed, graph)
         generator.grow(rng.randint(6, 24))
-        chosen = [*rng.choices(generator.values, k=2), generator.values[-1]]
+        # All that nothing uses, so that no op is dead, and two more that may be anything.
+        unused = [value for value in generator.values if value.tensor._ssa.first_use is None]
+        chosen = [*rng.choices(generator.values, k=2), *unused]
         graph.output(*(value.tensor for value in chosen))
     return graph, types, chosen
 
