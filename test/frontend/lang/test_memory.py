@@ -1,5 +1,7 @@
 """Loops over tensors, vectors, and a kernel's own memory."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -223,3 +225,51 @@ def test_math_functions():
     x, y = np.linspace(0.05, 0.95, 8, dtype=np.float32), random_array(8)
     expected = [getattr(np, name)(*[x.astype(float), y.astype(float)][:arity]) for name, arity in calls]
     assert_same(run(table, x, y), np.float32(expected), rtol=1e-6)
+
+
+def test_independent_loops_nest_in_any_order():
+    def foreach_range(count, body):
+        lang.foreach([count], lambda index: body(index[0]))
+
+    def in_tasks(count, body):
+        for i in lang.parallel_range(count):
+            body(i)
+
+    def in_lanes(count, body):
+        for i in lang.vector_range(count):
+            body(i)
+
+    pairs = list(itertools.product([foreach_range, in_tasks, in_lanes], repeat=2))
+
+    @lang.op("nests", shape=lambda x: TensorType(x.dtype, [len(pairs), *x.shape]))
+    def nests(out: lang.Output, x: lang.Input):
+        def fill(number, outer, inner):
+            def row(i):
+                def element(j):
+                    out[number, i, j] = x[i, j] + number
+
+                inner(x.shape[1], element)
+
+            outer(x.shape[0], row)
+
+        for number, (outer, inner) in enumerate(pairs):
+            fill(number, outer, inner)
+
+    x = random_array((35, 19), DType.int32)
+    assert_same(run(nests, x, shapes=[["m", "n"]]), np.stack([x + number for number in range(len(pairs))]))
+
+
+@pytest.mark.parametrize("dtype", [DType.bool, DType.uint8, DType.uint64, DType.bfloat16], ids=str)
+def test_any_dtype_can_be_returned_from_a_loop(dtype):
+    @lang.op("last_marked", shape=same)
+    def last_marked(out: lang.Output, x: lang.Input, marks: lang.Input):
+        def element(index):
+            for i in range(index[0], -1, -1):
+                if marks[i]:
+                    return x[i]
+            return x[0]
+
+        lang.foreach(out, element)
+
+    x, marks = random_array(37, dtype), random_array(37, DType.bool, seed=2)
+    assert_same(run(last_marked, x, marks), x[np.maximum.accumulate(np.arange(37) * marks)])
