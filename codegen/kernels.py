@@ -145,6 +145,9 @@ class _Function:
             emit.leave_if(emit.icmp_signed(">=", counter, stop), after)
             results = self.emit_block(op.body.block, phis)
             _feed(phis, [emit.add(counter, step, flags=["nsw"]), *results], emit.block)
+            last = emit.block
+        if (factor := kernel.unroll_factor(op)) > 1:
+            emit.unroll(last.terminator, factor)
         return carried
 
     def _while(self, op: scf.WhileOp, initial: list[Value]) -> list[Value]:

@@ -141,6 +141,13 @@ class Emitter(ir.IRBuilder):
         self.branch(start)
         self.position_at_end(after)
 
+    def unroll(self, back_edge: Value, factor: int) -> None:
+        # A loop's node must name itself, which llvmlite's own constructor cannot do.
+        hint = self.module.add_metadata(["llvm.loop.unroll.count", I32(factor)])
+        loop = ir.MDValue(self.module, [], name=str(len(self.module.metadata)))
+        loop.operands = (loop, hint)
+        back_edge.set_metadata("llvm.loop", loop)
+
     def leave_if(self, condition: Value, destination: Any) -> None:
         rest = self.append_basic_block("stay")
         self.cbranch(condition, destination, rest)

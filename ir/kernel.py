@@ -37,6 +37,9 @@ from .text import LANE
 # How many threads run the model. A kernel may divide its work by it, but must not let it change the result.
 THREADS = symbol("#threads")
 
+# The attribute of an `scf.for` that asks code generation to unroll it.
+UNROLL = "unroll"
+
 _INDEX = scalar_type(DType.int64)
 
 
@@ -245,6 +248,11 @@ class CheckOp(Op):
         _, lanes = describe_scalar(self.value.type) or (None, 1)
         expected = (scalar_type(DType.bool, lanes), scalar_type(DType.int64, lanes))
         self.require(self.operand_types == expected, "takes a condition and an i64")
+
+
+def unroll_factor(loop: Operation) -> int:
+    hint = loop.attributes.get(UNROLL)
+    return hint.data if isinstance(hint, LiteralAttr) else 1
 
 
 def kernels_of(module: ModuleOp) -> dict[str, FuncOp]:

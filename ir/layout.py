@@ -57,12 +57,17 @@ class Layout:
         return Layout(tuple(shape), tuple(product(shape[axis + 1 :]) for axis in range(len(shape))))
 
     @staticmethod
-    def column_panels(shape: Sequence[Dim], width: int) -> Layout:
-        """Each matrix as panels of `width` columns. A panel is row-major, and the last one is padded."""
+    def column_panels(shape: Sequence[Dim], width: int, height: int | None = None) -> Layout:
+        """Each matrix as panels of `width` columns. A panel is row-major, and the last one is padded.
+
+        With `height`, the matrix is first cut into bands of that many rows, and each band has its own panels.
+        """
         *batch, rows, columns = shape
-        panels = ceildiv(columns, width)
-        matrix: Any = Layout.row_major([*batch, panels, rows * width]).stride
-        return Layout((*batch, rows, (width, panels)), (*matrix[:-2], width, (1, rows * width)))
+        panels, bands = ceildiv(columns, width), 1 if height is None else ceildiv(rows, height)
+        panel = (rows if height is None else height) * width
+        strides: Any = Layout.row_major([*batch, bands, panels * panel]).stride
+        down = Layout(rows, width) if height is None else Layout((height, bands), (width, panels * panel))
+        return Layout((*batch, down.shape, (width, panels)), (*strides[:-2], down.stride, (1, panel)))
 
     @property
     def modes(self) -> list[Layout]:

@@ -46,7 +46,7 @@ from .functions import (
     unravel,
     upper_bound,
 )
-from .loops import foreach, parallel_range, static_range, vector_range
+from .loops import foreach, parallel_range, static_range, unrolled_range, vector_range
 from .op import Op, op
 from .refs import Input, Output, Ref, column_panels, local, scratch
 
@@ -106,6 +106,7 @@ __all__ = [
     "thread_count",
     "trunc",
     "unravel",
+    "unrolled_range",
     "upper_bound",
     "vector_range",
 ]  # fmt: skip

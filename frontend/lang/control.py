@@ -239,7 +239,7 @@ def run_for(iterable: Any, body: Callable[[Any], None], targets: str, stop: str 
         if iterable.independent is not None:
             _run_independent(iterable, body, carried, stop)
         elif stop is None:
-            carried.run(lambda initial: builder().loop(iterable.count, initial, step))
+            carried.run(lambda initial: builder().loop(iterable.count, initial, step, iterable.unroll))
         else:
             carried.run(lambda initial: _loop_until_stopped(iterable.count, initial, step, carried, stop))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...base.errors import FusileError
@@ -23,6 +23,7 @@ class Range:
     stop: Any
     step: Any
     independent: type[kernel.LoopOp] | None
+    unroll: int = 1
 
     @staticmethod
     def of(bounds: Sequence[Any], independent: type[kernel.LoopOp] | None = None) -> Range:
@@ -79,6 +80,13 @@ def parallel_range(*bounds: Index) -> Any:
 def vector_range(*bounds: Index) -> Any:
     """Like `range`, with the iterations run as the lanes of vectors. They must not depend on each other."""
     return Range.of(bounds, kernel.SimdOp)
+
+
+def unrolled_range(*bounds: Index, by: int) -> Any:
+    """Like `range`, with a hint that the machine code should run `by` iterations for each test of the counter."""
+    if type(by) is not int or not 1 <= by <= 64:
+        raise FusileError(f"a loop can be unrolled by 1 to 64, not by {by!r}")
+    return replace(Range.of(bounds), unroll=by)
 
 
 def static_range(*bounds: int) -> Any:

@@ -120,9 +120,12 @@ def _ref_type(dtype: DType, shape: Sequence[Any], layout: Layout | None) -> RefA
     return RefAttr.new(declared)
 
 
-def column_panels(shape: Sequence[Index], width: int) -> Layout:
-    """The layout that stores each matrix as row-major panels of `width` columns, with the last one padded."""
-    return Layout.column_panels(as_sizes(shape), width)
+def column_panels(shape: Sequence[Index], width: int, height: int | None = None) -> Layout:
+    """The layout that stores each matrix as row-major panels of `width` columns, with the last one padded.
+
+    With `height`, the matrix is first cut into bands of that many rows, and each band has its own panels.
+    """
+    return Layout.column_panels(as_sizes(shape), width, height)
 
 
 def local(dtype: DType, shape: Sequence[int]) -> Ref:

@@ -13,7 +13,7 @@ from xdsl.traits import Pure
 from ...base.dtypes import DType
 from ...base.errors import FusileError
 from .. import kernel
-from ..attributes import scalar_type
+from ..attributes import LiteralAttr, scalar_type
 from ..expr import Dim, proves_le
 from .core import Scope, common_lanes
 from .memory import MemoryBuilder
@@ -131,7 +131,9 @@ class Builder(MemoryBuilder):
             widened.append(joint)
         return widened
 
-    def loop(self, count: Operand, initial: Values, body: Callable[[Index, list[Scalar]], Any]) -> list[Any]:
+    def loop(
+        self, count: Operand, initial: Values, body: Callable[[Index, list[Scalar]], Any], unroll: int = 1
+    ) -> list[Any]:
         """Run `body(counter, carried)` for each counter in `range(count)`, and give what is carried at the end.
 
         A carried value's type is settled by building the body again until it stops widening.
@@ -156,6 +158,8 @@ class Builder(MemoryBuilder):
             kinds = widened
         operands = [*bounds, *self._as_kinds(initial, kinds)]
         op = scf.ForOp.create(operands=operands, result_types=block.arg_types[1:], regions=[Region(block)])
+        if unroll > 1:
+            op.attributes[kernel.UNROLL] = LiteralAttr.new(unroll)
         return self._of_kinds(self.insert(op).results, kinds)
 
     def _ragged_loop(self, limit: Scalar, initial: Values, body: Callable[[Index, list[Scalar]], Any]) -> list[Any]:

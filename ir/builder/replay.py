@@ -83,7 +83,12 @@ class _Replay:
             return [builder.index(op.map.data(self.at)[0])]
         if isinstance(op, scf.ForOp):
             initial = [self.typed(value) for value in op.iter_args]
-            return builder.loop(self.get(op.ub), initial, lambda i, carried: self.nested(op.body.block, [i, *carried]))
+            return builder.loop(
+                self.get(op.ub),
+                initial,
+                lambda i, carried: self.nested(op.body.block, [i, *carried]),
+                kernel.unroll_factor(op),
+            )
         operands = [self.typed(operand) for operand in op.operands]
         if isinstance(op, scf.IfOp):
             then, otherwise = op.true_region.first_block, op.false_region.first_block

@@ -18,7 +18,8 @@ from .tiles import Tiles
 _PRODUCTS_PER_THREAD = 1 << 16
 # With this many tasks each, it no longer matters whether the threads get equally many.
 _AMPLE_TASKS_PER_THREAD = 8
-_CACHE_LINE = 64
+# A step of the inner loop is so short that its counter would take a tenth of the instructions.
+_UNROLL = 4
 
 Panels = Callable[[Any, Any], Any]  # From a k within the slice and columns within the block to a vector.
 
@@ -105,12 +106,10 @@ class _Block:
         # A tile that hangs over the last row computes that row again.
         rows = [min(self.first_row + top + r, self.product.rows - 1) for r in lang.static_range(height)]
         for panel in range(self.panels):
-            if self.product.b.is_constant:
-                self._prefetch_next_slice(top, panel, first_k)
             starts = lang.static_range(0, tiles.columns, tiles.lanes)
             vectors = [panel * tiles.columns + start + lang.lanes(tiles.lanes) for start in starts]
             tile = [[lang.splat(0, self.product.sum_type, tiles.lanes) for _ in vectors] for _ in rows]
-            for k in range(depth):
+            for k in lang.unrolled_range(depth, by=_UNROLL):
                 right = [panels(k, columns) for columns in vectors]
                 left = [matrices.a(row, first_k + k) for row in rows]
                 tile = [[lang.fma(x, y, tile[r][v]) for v, y in enumerate(right)] for r, x in enumerate(left)]
@@ -119,15 +118,3 @@ class _Block:
             for r, row in enumerate(tile):
                 for columns, total in zip(vectors, row, strict=True):
                     self.sums[top + r, columns] = total
-
-    def _prefetch_next_slice(self, top: Any, panel: Any, first_k: Any) -> None:
-        """Weights come from main memory. Each tile asks for its share of the panel that will take this one's place."""
-        product, tiles = self.product, self.tiles
-        is_last = first_k + tiles.depth >= product.depth
-        next_k = lang.select(is_last, 0, first_k + tiles.depth)
-        column = self.first_column + (lang.select(is_last, self.panels, 0) + panel) * tiles.columns
-        share = min(lang.ceildiv(min(tiles.depth, product.depth) * tiles.rows, max(self.rows, 1)), 32)
-        per_line = _CACHE_LINE // product.b.dtype.itemsize
-        for k in range(share):
-            for offset in lang.static_range(0, tiles.columns, per_line):
-                product.b.prefetch(*self.matrices.batch, next_k + top // tiles.rows * share + k, column + offset)

@@ -21,9 +21,9 @@ def matmul(out: lang.Output, a: lang.Input, b: lang.Input) -> None:
     if isinstance(product.columns, int) and product.columns == 1:
         _matrix_times_vector(product)
         return
-    tiles = Tiles.choose(lang.target(), product.sum_type.itemsize, lang.upper_bound(product.columns))
+    tiles = Tiles.choose(lang.target(), product.sum_type.itemsize, *map(lang.upper_bound, b.shape[-2:]))
     if b.is_constant:
-        b.pack(lang.column_panels(b.shape, tiles.columns))
+        b.pack(lang.column_panels(b.shape, tiles.columns, tiles.depth))  # So that a block's slice is contiguous.
     if product.rows == 1:
         _vector_times_matrix(product, tiles)
     else:

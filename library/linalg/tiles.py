@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 # With two vectors each, six rows keep two FMA units busy, and their six pointers still fit in registers.
 _ROWS = 6
+# Summing in slices also keeps long sums accurate.
+_LONGEST_SUM = 512
+# Wider blocks would leave room for too few rows, and each row reuses the panels.
+_WIDEST_BLOCK = 128
+# A larger L2 is shared between cores.
+_LARGEST_L2 = 2 << 20
 
 
 @dataclass(frozen=True)
@@ -28,7 +35,7 @@ class Tiles:
         return self.block_panels * self.columns
 
     @staticmethod
-    def choose(target: Any, itemsize: int, most_columns: float) -> Tiles:
+    def choose(target: Any, itemsize: int, most_depth: float, most_columns: float) -> Tiles:
         itemsize = max(itemsize, 4)
         lanes = target.lanes(itemsize)
         # Each vector across takes a register for each row and one for the panel. One more holds a left-hand element.
@@ -36,12 +43,13 @@ class Tiles:
         while vectors > 1 and lanes * vectors // 2 >= most_columns:
             vectors //= 2
         # A tile's rows of the left-hand matrix stay in half of L1 while the panels stream past.
-        depth = min(_power_of_two_below(target.l1_bytes // 2 // (_ROWS * itemsize)), 512)
-        # A slice of a block's panels stays in half of L2 while the rows stream past.
-        l2_share = min(target.l2_bytes, 1 << 20) // 2
-        block_panels = max(l2_share // (depth * lanes * vectors * itemsize), 1)
-        # The block's sums take a further quarter.
-        block_rows = max(l2_share // 2 // (block_panels * lanes * vectors * itemsize) // _ROWS + 1, 4) * _ROWS
+        depth = min(_power_of_two_below(target.l1_bytes // 2 // (_ROWS * itemsize)), _LONGEST_SUM)
+        if most_depth < math.inf:  # Equal slices, so that a packed matrix needs next to no padding.
+            depth = math.ceil(max(most_depth, 1) / math.ceil(max(most_depth, 1) / depth))
+        # A slice of a block's panels stays in a quarter of L2 while the rows stream past, and its sums in another.
+        quarter, columns = min(target.l2_bytes, _LARGEST_L2) // 4 // itemsize, lanes * vectors
+        block_panels = max(min(quarter // depth, _WIDEST_BLOCK) // columns, 1)
+        block_rows = max(math.ceil(quarter / (block_panels * columns * _ROWS)), 4) * _ROWS
         return Tiles(lanes, vectors, _ROWS, depth, block_rows, block_panels)
 
 

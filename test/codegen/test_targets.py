@@ -35,11 +35,11 @@ def code_for(name):
 def test_the_matmul_fills_the_registers_and_no_math_library_is_called(target, multiply, accumulators):
     assembly = code_for(target).assembly()
     blocks = re.split(r"^\.?LBB\w+:", assembly, flags=re.MULTILINE)
-    # The register tile's loop has one multiplication for each accumulator.
+    # The register tile's loop has one multiplication for each accumulator, and is unrolled four times.
     tiles = [
         block
         for block in blocks
-        if len(re.findall(multiply, block.partition("jne")[0].partition("b.ne")[0])) == accumulators
+        if len(re.findall(multiply, block.partition("jne")[0].partition("b.ne")[0])) == 4 * accumulators
     ]
     assert tiles
     called = set(re.findall(r"\t(?:callq|bl)\t([A-Za-z_][\w.]*)", assembly))

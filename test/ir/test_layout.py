@@ -122,3 +122,11 @@ def test_column_panels_pack_with_zero_padding_and_work_symbolically():
     np.testing.assert_array_equal(Constant(storage).elements(TensorType(DType.int32, [3, 5], layout=layout)), matrix)
     symbolic = Layout.column_panels([dim("k"), dim("n")], 4)
     assert substitute(symbolic(2, 4), {dim("k").atom: 3, dim("n").atom: 5}) == layout(2, 4) == 20
+
+
+def test_column_panels_in_bands():
+    matrices = np.arange(1, 2 * 5 * 6 + 1, dtype=np.int32).reshape(2, 5, 6)
+    by_digit = np.pad(matrices, [(0, 0), (0, 1), (0, 2)]).reshape(2, 2, 3, 2, 4)
+    np.testing.assert_array_equal(
+        pack(matrices, Layout.column_panels([2, 5, 6], 4, 3)), by_digit.swapaxes(2, 3).ravel()
+    )
