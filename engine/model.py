@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -51,6 +51,12 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model {self.input_names} -> {self.output_names}, {len(self.kernels)} kernels>"
+
+    def __deepcopy__(self, _: object) -> Model:
+        return self  # Nothing in it changes.
+
+    def __reduce__(self) -> NoReturn:
+        raise FusileError("a compiled model cannot be pickled; load its source again in the other process")
 
     def explain(self) -> str:
         """What fused, what did not and why, the packed layouts, and the size of the workspace."""

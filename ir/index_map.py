@@ -11,6 +11,7 @@ from .expr import (
     Dim,
     Expr,
     Var,
+    division_count,
     exact_quotient,
     floordiv,
     leaves,
@@ -78,6 +79,10 @@ class IndexMap:
     def __call__(self, at: Sequence[Dim]) -> Coordinates:
         replacements = {parameter(axis): coordinate for axis, coordinate in enumerate(at)}
         return tuple(recombine(substitute(result, replacements)) for result in self.results)
+
+    @property
+    def divisions(self) -> int:
+        return sum(map(division_count, self.results))
 
     def is_reshape(self, shape: Shape, source_shape: Shape) -> bool:
         """Whether a view through this map has all of its source's elements, in their row-major order."""

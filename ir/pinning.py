@@ -37,6 +37,9 @@ def pinned_symbols(declared: Mapping[str, Shape], given: Mapping[str, Sequence[i
         if len(unknown) == 1 and (line := linear_in(rest, unknown[0])):
             values[unknown[0]] = max((size - int(line[1])) // int(line[0]), 0)
     for name, sizes in given.items():
+        left = symbols_of(*(substitute(dim, values) for dim in declared[name]))
+        if left and len(sizes) == len(declared[name]):
+            raise FusileError(f"the shape for {name!r} does not decide {left[0].name!r}; pin another input that has it")
         if tuple(substitute(dim, values) for dim in declared[name]) != tuple(sizes):
             raise FusileError(
                 f"input {name!r} has shape {format_shape(declared[name])}, which cannot be {list(sizes)} here"

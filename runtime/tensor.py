@@ -32,7 +32,8 @@ class Tensor:
     def from_dlpack(source: Any) -> Tensor:
         """A tensor over the memory of any object that speaks DLPack."""
         try:
-            return Tensor(np.from_dlpack(source))
+            # PyTorch can hold a pending negation in a flag, which its DLPack export drops.
+            return Tensor(np.from_dlpack(source.resolve_neg() if hasattr(source, "resolve_neg") else source))
         except (BufferError, RuntimeError, TypeError, AttributeError, ValueError) as error:
             raise FusileError(f"cannot take a {type(source).__name__} through DLPack: {error}") from None
 

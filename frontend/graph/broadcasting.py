@@ -52,6 +52,11 @@ def agree(first: Dim, second: Dim, problem: str) -> Dim:
     return min(first, second, key=lambda dim: (isinstance(dim, Expr), len(str(dim))))
 
 
+def _require_a_zero(differences: Sequence[Dim], message: str, *shown: Dim) -> None:
+    """Their product would say the same, but it overflows for sizes of a few million."""
+    require(minimum(*(maximum(each, -each) for each in differences)), "==", 0, message, *shown)
+
+
 def _broadcast_sizes(first: Dim, second: Dim, problem: str) -> Dim:
     if first == 1 or second == 1:
         return second if first == 1 else first
@@ -68,9 +73,7 @@ def _broadcast_sizes(first: Dim, second: Dim, problem: str) -> Dim:
         or _is_capped(second, first)
     ):
         return agree(first, second, problem)
-    require(
-        (first - 1) * (second - 1) * (first - second), "==", 0, "the sizes {} and {} do not broadcast", first, second
-    )
+    _require_a_zero([first - 1, second - 1, first - second], "the sizes {} and {} do not broadcast", first, second)
     return broadcast(first, second)
 
 
@@ -107,7 +110,7 @@ def stretch_to(x: TensorValue, shape: Shape) -> TensorValue:
         raise FusileError(problem)
     for size, full in zip(x.shape, shape[len(shape) - x.ndim :], strict=True):
         if current_graph()._imported and isinstance(size, Expr):
-            require((size - 1) * (size - full), "==", 0, "the size {} does not broadcast to {}", size, full)
+            _require_a_zero([size - 1, size - full], "the size {} does not broadcast to {}", size, full)
         elif _is_one_or_empty(size):
             _stretched(size, full)
         elif size != 1:

@@ -11,7 +11,7 @@ import numpy as np
 from ...base.dtypes import promote
 from ...base.errors import FusileError
 from ...ir import graph
-from ...ir.expr import Dim, exact_quotient, floordiv, format_shape, maximum, minimum, mod, product
+from ...ir.expr import Dim, exact_quotient, floordiv, format_shape, maximum, minimum, mod, product, rejoin
 from ...ir.index_map import Coordinates, Shape, ravel, unravel
 from ...ir.types import as_dim, as_dims
 from .broadcasting import agree, broadcast_shapes, stretch, stretch_to
@@ -194,7 +194,8 @@ def concat(arrays: Sequence[Any], /, axis: int | None = 0) -> TensorValue:
     ]
     if len(parts) == 1:
         return parts[0]
-    return add_op(graph.ConcatOp.make([part._ssa for part in parts], [tensor_attr(dtype, shape)], axis=place))[0]
+    (joined,) = add_op(graph.ConcatOp.make([part._ssa for part in parts], [tensor_attr(dtype, shape)], axis=place))
+    return make_view(joined, _replaced(shape, place, rejoin(shape[place])), lambda at: at)
 
 
 @operation

@@ -92,10 +92,21 @@ def recombine(dim: Dim) -> Dim:
     while True:
         # Writing a mod as a difference makes it cancel against the matching quotient.
         rewritten = (_without_mod(dim, call) for call in _calls(dim, "mod"))
-        simpler = next((other for other in rewritten if _call_count(other) < _call_count(dim)), None)
+        simpler = next((other for other in rewritten if division_count(other) < division_count(dim)), None)
         if simpler is None:
             return dim
         dim = simpler
+
+
+def rejoin(size: Dim) -> Dim:
+    """Undo the cutting of a size in two: `min(n, 3) + max(n - 3, 0)` is `n`."""
+    for call in _calls(size, "min"):
+        if len(call.arguments) == 2:
+            for whole, part in (call.arguments, call.arguments[::-1]):
+                shorter = size - call.expr - maximum(whole - part, 0) + whole
+                if len(terms_of(shorter)) < len(terms_of(size)):
+                    return rejoin(shorter)
+    return size
 
 
 def _without_mod(dim: Dim, call: Call) -> Dim:
@@ -104,9 +115,10 @@ def _without_mod(dim: Dim, call: Call) -> Dim:
     return coefficient * (numerator - divisor * floordiv(numerator, divisor)) + rest
 
 
-def _call_count(dim: Dim) -> int:
+def division_count(dim: Dim) -> int:
+    """How many floor divisions and mods it takes to write the expression out."""
     calls = (atom for monomial, _ in terms_of(dim) for atom in monomial if isinstance(atom, Call))
-    return sum(1 + _call_count(call.arguments[0]) for call in calls if call.function in ("floordiv", "mod"))
+    return sum(1 + division_count(call.arguments[0]) for call in calls if call.function in ("floordiv", "mod"))
 
 
 def _calls(dim: Dim, function: Function) -> list[Call]:

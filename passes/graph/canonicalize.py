@@ -25,7 +25,8 @@ from ...ir.index_map import IndexMap
 from ...ir.scalar_ops import PowSIOp, PowUIOp
 from ...ir.structure import remove_unused, replace
 from ...ir.syntax import terminator
-from .editing import insert_before, new_map, through_views
+from .editing import insert_before, new_copy, new_map, through_views
+from .fusion.cost import MOST_DIVISIONS
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,12 @@ def _replace_if_empty(op: graph.GraphOp) -> bool:
 def _simplify_view(view: graph.ViewOp) -> None:
     shape = view.type.shape
     if isinstance(inner := view.source.owner, graph.ViewOp):
-        view.set("map", IndexMap.over(shape, lambda at: inner.map.data(view.map.data(at))))
-        view.operands = [inner.source]
+        merged = IndexMap.over(shape, lambda at: inner.map.data(view.map.data(at)))
+        if merged.divisions <= max(MOST_DIVISIONS, inner.map.data.divisions):
+            view.set("map", merged)
+            view.operands = [inner.source]
+        else:
+            view.operands = [insert_before(view, new_copy(view.source))]
     if view.source.type == view.result.type and view.map.data.is_reshape(shape, shape):
         replace(view, [view.source])
 

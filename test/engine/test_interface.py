@@ -1,9 +1,12 @@
 """The public interface, as a user meets it."""
 
+import copy
 import os
+import pickle
 import threading
 
 import numpy as np
+import onnx
 import pytest
 from xdsl.passes import ModulePass
 
@@ -256,3 +259,18 @@ def test_a_forked_child_starts_its_own_workers(busy):
     if (child := os.fork()) == 0:
         os._exit(0 if np.array_equal(outputs(model, x)[0], expected) and len(os.listdir("/proc/self/task")) == 3 else 1)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_millions_of_elements_broadcast_or_fail_at_run_time():
+    text = '<ir_version: 8, opset_import: ["" : 18]> g (float[?] a, float[?] b) => (float[?] y) { y = Add(a, b) }'
+    model, x = InferenceSession().load(onnx.parser.parse_model(text)), random_array((2**22 + 1,))
+    assert_same(*outputs(model, x, x), x + x)
+    assert_same(*outputs(model, x[:1], x), x[:1] + x)
+    with pytest.raises(FusileError, match="do not broadcast"):
+        model.execute(x, x[: 2**21 + 1])
+
+
+def test_a_model_is_its_own_copy_and_refuses_to_be_pickled(lookup):
+    assert copy.deepcopy({"model": lookup})["model"] is lookup
+    with pytest.raises(FusileError, match="cannot be pickled"):
+        pickle.dumps(lookup)

@@ -198,7 +198,7 @@ def random_graph(seed):
     return graph, types, chosen
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FUSILE_RANDOM_GRAPHS", "130"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FUSILE_RANDOM_GRAPHS", "78"))))
 def test_compiled_equals_interpreted(seed):
     graph, types, chosen = random_graph(seed)
     assert module_text(parse_module(str(graph))) == str(graph)

@@ -6,7 +6,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ....ir import graph, kernel
 from ....ir.attributes import scalar_of, type_of
-from ....ir.expr import Expr, Var, estimate, linear_in, substitute
+from ....ir.expr import Expr, Var, division_count, estimate, linear_in, substitute
 from ....ir.index_map import Coordinates
 from ....ir.types import TensorType
 from ...kernel.trip_counts import TripCounts
@@ -23,6 +23,9 @@ _NEGLIGIBLE = 4
 # These bound the size of a kernel's code, and so the time that it takes to compile.
 _MOST_MEMBERS = 100
 _MOST_COPIES = 4
+# Where a reshape's divisions do not cancel, each further view doubles the size of a coordinate's expression.
+MOST_DIVISIONS = 12
+TANGLED = "its coordinates would take too many divisions"
 
 
 def size_refusal(group: Group) -> str | None:
@@ -44,6 +47,8 @@ def recomputation_refusal(group: Group, op: graph.GraphOp) -> str | None:
     reads = sum(access.count for access in accesses)
     if len(accesses) > _MOST_COPIES:
         return f"the kernel would need {len(accesses)} copies of its code"
+    if any(access.divisions > MOST_DIVISIONS for access in accesses):
+        return TANGLED
     in_vectors = all(access.at is not None for access in accesses)
     if in_vectors and sum(price(each) for each in (*group.members, op) if _is_repeated(group, each)) <= _NEGLIGIBLE:
         return None
@@ -72,6 +77,10 @@ def _will_be_vector(op: Operation | None) -> bool:
     while op is not None and not isinstance(op, kernel.SimdOp | kernel.ForeachOp):
         op = op.parent_op()
     return op is not None
+
+
+def placement_refusal(at: Coordinates) -> str | None:
+    return TANGLED if sum(map(division_count, at)) > MOST_DIVISIONS else None
 
 
 def scatter_refusal(domain: Domain, at: Coordinates, tensor: SSAValue) -> str | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from xdsl.ir import Operation, SSAValue
@@ -70,6 +70,7 @@ class Access:
 
     at: Coordinates | None
     count: float
+    divisions: int = 0  # In the index maps on the way, since `at` may not show them.
 
 
 @dataclass(eq=False)
@@ -111,7 +112,7 @@ class Group:
         self.domains = [new]
         self.placements = {value: (0, moved(at)) for value, (_, at) in self.placements.items()}
         for accesses in self.accesses.values():
-            accesses[:] = [each if each.at is None else Access(moved(each.at), each.count) for each in accesses]
+            accesses[:] = [each if each.at is None else replace(each, at=moved(each.at)) for each in accesses]
 
     @staticmethod
     def _runs_over(domain: Domain, at: Coordinates, shape: Shape) -> bool:

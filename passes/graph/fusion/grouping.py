@@ -9,7 +9,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ....ir import graph, kernel
 from ....ir.attributes import type_of
-from ....ir.expr import Dim, estimate
+from ....ir.expr import Dim, division_count, estimate
 from ....ir.index_map import Coordinates
 from ....ir.locations import describe
 from . import cost, legality
@@ -66,7 +66,11 @@ class Grouping:
 
     def _note_access(self, group: Group, value: SSAValue, access: Access) -> None:
         while self.order.is_free(view := graph.producer(value)) and isinstance(view, graph.ViewOp):
-            value, access = view.source, Access(None if access.at is None else view.map.data(access.at), access.count)
+            index_map, value = view.map.data, view.source
+            if access.at is None:
+                access = Access(None, access.count, (access.divisions + 1) * (index_map.divisions + 1) - 1)
+            else:
+                access = Access(at := index_map(access.at), access.count, sum(map(division_count, at)))
         group.accesses[value].append(access)
 
     def _note_operands(self, group: Group, op: Operation, access: Access) -> None:
@@ -76,7 +80,7 @@ class Grouping:
             share = 1.0
             if isinstance(op, graph.ConcatOp):
                 share = estimate(type_of(operand).size) / max(estimate(op.type.size), 1)
-            self._note_access(group, operand, Access(at, count * share))
+            self._note_access(group, operand, Access(at, count * share, access.divisions))
 
     # Starting a group.
 
@@ -141,6 +145,7 @@ class Grouping:
             reason = (
                 (code and legality.epilogue_refusal(code.block.args[placement[0]]))
                 or cost.size_refusal(group)
+                or cost.placement_refusal(placement[1])
                 or (code and cost.scatter_refusal(group.domains[placement[0]], placement[1], op.results[0]))
                 or (legality.CYCLE if self.order.would_cycle(group, op, as_consumer=True) else None)
             )
@@ -221,7 +226,7 @@ class Grouping:
         self._add(group, op, group.placement_for(op))
         for access in group.accesses_of(op):
             count = cost.elements_in(domain, access.at) if domain else access.count
-            self._note_operands(group, op, Access(access.at, count))
+            self._note_operands(group, op, Access(access.at, count, access.divisions))
 
     def _domain_with_row(self, group: Group, op: graph.GraphOp, length: Dim) -> Domain | None:
         if not legality.domain_with_row(group, op, length) and (axes := legality.axes_that_make_row(group, op, length)):

@@ -98,3 +98,24 @@ def test_a_long_sum_is_accurate_and_the_same_for_any_thread_count(shape):
     one, three = (outputs(load(graph, threads=threads), x)[0] for threads in (1, 3))
     assert one == three
     assert_same(one, np.float32(x.sum(dtype=np.float64)), rtol=1e-6)
+
+
+@pytest.mark.parametrize("between", [lambda x: x, lambda x: x + 1])
+@pytest.mark.parametrize("around", [lambda f, x: f(x), lambda f, x: f(x) @ W[:15], lambda f, x: f(x @ W[:15, :15])])
+def test_reshapes_that_do_not_cancel_are_cut_before_their_coordinates_explode(between, around):
+    def shuffled(x):
+        for _ in range(12):
+            x = between(x.reshape(6, 35).T.reshape(14, 15))
+        return x
+
+    x = random_array((14, 15))
+    assert_same(*outputs(load(graph_of(lambda x: around(shuffled, x), x)), x), around(shuffled, x), atol=2e-5)
+
+
+def test_the_parts_of_a_symbolic_axis_join_to_the_whole():
+    def rolled(x):
+        return ops.concat([x[1:], x[:1]]) + ops.concat([x[-2:], x[:-2]]) + x
+
+    model = load(graph_of(rolled, random_array((1, 3)), shapes=[["n", 3]]))
+    for x in (random_array((rows, 3)) for rows in (0, 1, 2, 9)):
+        assert_same(*outputs(model, x), np.concatenate([x[1:], x[:1]]) + np.concatenate([x[-2:], x[:-2]]) + x)
