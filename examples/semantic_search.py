@@ -5,8 +5,10 @@ python examples/semantic_search.py "How do I make bread rise?" [--sentences FILE
 """
 
 import argparse
+import json
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -34,20 +36,32 @@ SENTENCES = [
 ]
 
 
-def embed(model: Model, tokenizer: Tokenizer, texts: list[str]) -> np.ndarray:
+def load_tokenizer() -> Callable[[str], list[int]]:
+    """Without the file's own padding and truncation. Version 1 of `tokenizers` compiles a tokenizer before use."""
+    settings = json.loads(Path(hf_hub_download(REPOSITORY, "tokenizer.json")).read_text("utf-8"))
+    tokenizer = Tokenizer.from_str(json.dumps(settings | {"padding": None, "truncation": None}))
+    ready = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+
+    def tokenize(text: str) -> list[int]:
+        *start, end_marker = map(int, ready.encode(text).ids)
+        return [*start[: LONGEST - 1], end_marker]
+
+    return tokenize
+
+
+def embed(model: Model, tokenize: Callable[[str], list[int]], texts: list[str]) -> np.ndarray:
     """One unit vector for each text: the mean over its tokens."""
-    encoded = tokenizer.encode_batch(texts)
-    ids = np.array([each.ids for each in encoded])
-    mask = np.array([each.attention_mask for each in encoded])
+    rows = [tokenize(text) for text in texts]
+    length = max(map(len, rows))
+    ids = np.array([row + [0] * (length - len(row)) for row in rows])
+    mask = np.array([[1] * len(row) + [0] * (length - len(row)) for row in rows])
     (tokens,) = model.execute({"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)})
     pooled = (tokens.to_numpy() * mask[..., None]).sum(axis=1)
     return pooled / np.linalg.norm(pooled, axis=1, keepdims=True)
 
 
 def search(query: str, sentences: list[str]) -> None:
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.enable_padding()
-    tokenizer.enable_truncation(LONGEST)
+    tokenize = load_tokenizer()
     path = hf_hub_download(REPOSITORY, "onnx/model.onnx")
 
     start = time.perf_counter()
@@ -55,7 +69,7 @@ def search(query: str, sentences: list[str]) -> None:
     print(f"Compiled to {len(model.kernels)} kernel launches in {time.perf_counter() - start:.1f} s", file=sys.stderr)
 
     batches = [sentences[first : first + BATCH] for first in range(0, len(sentences), BATCH)]
-    scores = np.concatenate([embed(model, tokenizer, batch) for batch in batches]) @ embed(model, tokenizer, [query])[0]
+    scores = np.concatenate([embed(model, tokenize, batch) for batch in batches]) @ embed(model, tokenize, [query])[0]
     for number in np.argsort(-scores)[:10]:
         print(f"{scores[number]:6.3f}  {sentences[number]}")
 

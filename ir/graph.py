@@ -22,6 +22,7 @@ from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
 
 from ..base.dtypes import DType
 from ..base.errors import FusileError
+from .assertions import AssertionOp
 from .attributes import (
     BufferAttr,
     ConstantAttr,
@@ -155,28 +156,10 @@ class DefaultOp(GraphOp):
 
 
 @irdl_op_definition
-class AssertOp(GraphOp):
-    """A fact about sizes that could not be proved. It is checked before any kernel runs.
-
-    Each `{}` in the message takes one of `values`.
-    """
+class AssertOp(AssertionOp, GraphOp):
+    """A fact about sizes that could not be proved. It is checked before any kernel runs."""
 
     name = "graph.assert"
-    SYNTAX: ClassVar = "$lhs $relation $rhs else $message $values"
-    lhs = prop_def(SizeAttr)
-    relation = prop_def(LiteralAttr)
-    rhs = prop_def(SizeAttr)
-    message = prop_def(LiteralAttr)
-    values = prop_def(ShapeAttr)
-
-    def verify_(self) -> None:
-        verify_assertion(self)
-
-
-def verify_assertion(op: Op) -> None:
-    op.require(op.get("relation") in ("==", "<="), 'the relation must be "==" or "<="')
-    message = op.get("message")
-    op.require(isinstance(message, str) and message.count("{}") >= len(op.get("values")), "needs a {} for each value")
 
 
 @irdl_op_definition

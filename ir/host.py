@@ -20,9 +20,9 @@ from xdsl.traits import IsolatedFromAbove, NoTerminator, Pure
 
 from ..base.errors import FusileError
 from . import kernel
+from .assertions import AssertionOp
 from .attributes import ConstantAttr, LiteralAttr, RefAttr, ShapeAttr, SizeAttr, type_of
 from .expr import Expr, Symbol, symbols_of
-from .graph import verify_assertion
 from .syntax import Op
 
 
@@ -95,19 +95,10 @@ class LetOp(BindingOp):
 
 
 @irdl_op_definition
-class AssertOp(Op):
-    """Fail with the message unless the relation holds. Each `{}` in the message takes one of `values`."""
+class AssertOp(AssertionOp):
+    """End the call with an error unless the relation holds."""
 
     name = "host.assert"
-    SYNTAX: ClassVar = "$lhs $relation $rhs else $message $values"
-    lhs = prop_def(SizeAttr)
-    relation = prop_def(LiteralAttr)
-    rhs = prop_def(SizeAttr)
-    message = prop_def(LiteralAttr)
-    values = prop_def(ShapeAttr)
-
-    def verify_(self) -> None:
-        verify_assertion(self)
 
 
 @irdl_op_definition
