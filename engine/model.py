@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -44,7 +45,7 @@ class Model:
         explanation: str,
     ) -> None:
         self._executable, self._inputs, self._explanation = executable, list(inputs), explanation
-        self._buffers = [position for position, each in enumerate(inputs) if each.is_buffer]
+        self._has_buffers = any(each.is_buffer for each in inputs)
         self.input_names = [each.name for each in inputs]
         self.output_names = list(output_names)
         self.kernels = list(kernels)
@@ -66,7 +67,7 @@ class Model:
         """Run on `Tensor`s, NumPy arrays or DLPack objects, given in order or as one dict by name."""
         values = self._in_order(inputs)
         arrays = [_as_array(info, value) for info, value in zip(self._inputs, values, strict=True)]
-        if self._buffers:
+        if self._has_buffers:
             self._separate_from_buffers(arrays)
         return [Tensor(array) for array in self._executable(arrays)]
 
@@ -91,12 +92,17 @@ class Model:
 
     def _separate_from_buffers(self, arrays: list[Array]) -> None:
         """Compiled code takes it that nothing else changes when it writes a buffer."""
-        for buffer in self._buffers:
-            for other, info in enumerate(self._inputs):
-                if other != buffer and np.may_share_memory(arrays[buffer], arrays[other]):
-                    if info.is_buffer:
-                        raise FusileError(f"the buffers {self._inputs[buffer].name!r} and {info.name!r} share memory")
-                    arrays[other] = arrays[other].copy()
+        spans = sorted((x.ctypes.data, x.nbytes, position) for position, x in enumerate(arrays) if x.nbytes)
+        for number, (start, size, first) in enumerate(spans):
+            for other_start, _, second in itertools.islice(spans, number + 1, None):
+                if other_start >= start + size:
+                    break
+                plain = [position for position in (first, second) if not self._inputs[position].is_buffer]
+                if not plain:
+                    names = sorted(self._inputs[position].name for position in (first, second))
+                    raise FusileError(f"the buffers {names[0]!r} and {names[1]!r} share memory")
+                if len(plain) == 1:
+                    arrays[plain[0]] = arrays[plain[0]].copy()
 
 
 def _as_array(info: InputInfo, value: Any) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...base.dtypes import DType
 from ...base.errors import FusileError
+from ...base.limits import MAX_TENSOR_BYTES
 from ...ir.builder import Scalar
 from ...ir.expr import Dim, Expr, ceildiv, maximum
 from ...ir.types import as_dim, as_dims
@@ -93,6 +94,7 @@ def _triangle(x: Any, k: Dim, direction: int) -> TensorValue:
     x = as_tensor(x)
     if x.ndim < 2:
         raise FusileError(f"needs a matrix, but got {x.type}")
+    k = max(min(k, MAX_TENSOR_BYTES), -MAX_TENSOR_BYTES) if isinstance(k, int) else k  # So that no sum wraps.
     kept = make_map([], x.shape[-2:], lambda region: region.index((region.at[1] - region.at[0] - k) * direction) >= 0)
     return where(kept, x, False)
 

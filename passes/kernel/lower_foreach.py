@@ -5,6 +5,7 @@
     }                                            }
 
 Trailing axes that every access walks through in order are joined first, so that short rows still fill vectors.
+A loop that transposes goes down narrow strips instead of along whole rows.
 """
 
 from __future__ import annotations
@@ -19,7 +20,20 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...ir import kernel
 from ...ir.builder import Builder, Index
-from ...ir.expr import Dim, Var, ceildiv, floordiv, leaves, linear_in, maximum, minimum, mod, product, round_up
+from ...ir.expr import (
+    Dim,
+    Var,
+    ceildiv,
+    estimate,
+    floordiv,
+    leaves,
+    linear_in,
+    maximum,
+    minimum,
+    product,
+    round_up,
+    variables_of,
+)
 from ...ir.index_map import unravel
 from ...ir.scalar_table import price_of
 from ...ir.structure import erase
@@ -29,6 +43,8 @@ from .trip_counts import TripCounts
 _WORK_PER_TASK = 1 << 17
 # A task's part of a row is whole vectors and whole cache lines.
 _PIECE_MULTIPLE = 64
+# A transposing loop touches a cache line for each element of a piece. This many stay cached until they are used up.
+_STRIP = 32
 
 
 @dataclass(frozen=True)
@@ -53,18 +69,21 @@ def _lower(loop: kernel.ForeachOp) -> None:
         joined.insert(0, moving[-len(joined) - 1])
     outer = moving[: len(moving) - len(joined)]
     sizes = [maximum(size, 0) for size in shape]
-    length, rows = product(sizes[axis] for axis in joined), [sizes[axis] for axis in outer]
+    length = product(sizes[axis] for axis in joined)
 
     grain = int(round_up(max(int(_WORK_PER_TASK / _work_per_element(loop)), 1), _PIECE_MULTIPLE))
-    pieces_per_row = ceildiv(length, grain)
-    pieces = product(rows) * pieces_per_row
-    pieces_per_task = maximum(floordiv(grain, maximum(length, 1)), 1)
+    across = _transposed_axis(builder, loop, outer, joined, counters)
+    width = grain if across is None else _STRIP
+    # The order in which pieces are visited. None stands for the pieces of one row.
+    order = [*outer, None] if across is None else [*(axis for axis in outer if axis != across), None, across]
+    counts = [ceildiv(length, width) if axis is None else sizes[axis] for axis in order]
+    pieces = product(counts)
+    pieces_per_task = maximum(floordiv(grain, maximum(length, 1) if across is None else width), 1)
 
     def run_piece(piece: Dim) -> None:
-        at: list[Dim] = [0] * len(shape)
-        for axis, coordinate in zip(outer, unravel(floordiv(piece, pieces_per_row), rows), strict=True):
-            at[axis] = coordinate
-        start = mod(piece, pieces_per_row) * grain
+        place = dict(zip(order, unravel(piece, counts), strict=True))
+        at = [place.get(axis, 0) for axis in range(len(shape))]
+        start = place[None] * width
 
         def run_element(position: Index) -> None:
             if joined:  # Every access is linear in the joined axes, so the last can count through them all.
@@ -72,7 +91,7 @@ def _lower(loop: kernel.ForeachOp) -> None:
             values = [builder.materialize(coordinate) for coordinate in at]
             Rewriter.inline_block(loop.body.detach_block(0), InsertPoint.at_end(builder.scope.block), values)
 
-        builder.independent_loop(kernel.SimdOp, [minimum(length - start, grain)], run_element)
+        builder.independent_loop(kernel.SimdOp, [minimum(length - start, width)], run_element)
 
     def run_task(task: Index) -> None:
         first = builder.expression(task) * pieces_per_task
@@ -88,6 +107,24 @@ def _work_per_element(loop: kernel.ForeachOp) -> float:
     counts = TripCounts(loop)
     inner = [op for op in loop.block.walk() if not op.regions]
     return max(sum(counts.executions(op) * (2 if isinstance(op, kernel.AccessOp) else price_of(op)) for op in inner), 1)
+
+
+def _transposed_axis(
+    builder: Builder, loop: kernel.ForeachOp, outer: list[int], joined: list[int], counters: list[Dim]
+) -> int | None:
+    """An outer axis along which an access is contiguous while it jumps along the vectors' axis."""
+
+    def stride(offset: Dim, axis: int) -> Dim | None:
+        line = linear_in(offset, *variables_of(counters[axis]))
+        return line and line[0]
+
+    for op in loop.block.ops if outer else ():
+        if isinstance(op, kernel.AccessOp) and op.flat is not None:
+            (offset,) = builder.coordinates_of(op, 2)
+            step = stride(offset, joined[-1])
+            if step is not None and estimate(step) >= _STRIP:
+                return next((axis for axis in outer if stride(offset, axis) == 1), None)
+    return None
 
 
 def _walks_in_order(

@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 from ...ir import graph, kernel
 from ...ir.attributes import RefAttr, type_of
 from ...ir.builder import Index, Scalar, inline_region
-from ...ir.expr import Dim, Expr, leaves, linear_in
+from ...ir.expr import Dim, Expr, leaves, linear_in, proves_le, proves_lt
 from ...ir.index_map import Coordinates, coordinates
 from ...ir.provider import KernelProvider, Row
 from ...ir.types import TensorType
@@ -96,7 +96,7 @@ class RowKernel:
                 seen.add(element)
                 tensor, at = element
                 earlier = first_phase.setdefault(element, phase)
-                if self.domain.is_per_row(at):
+                if self._can_hoist(element):
                     phase.hoisted.append(element)
                 elif earlier is not phase and not self.across and self._cost(element) > _WORTH_KEEPING:
                     phase.reused.append(element)
@@ -107,9 +107,18 @@ class RowKernel:
                     if isinstance(tensor.owner, graph.GatherOp) and self._indices_are_per_row(operands):
                         phase.gathers.append((tensor.owner, at))
 
+    def _can_hoist(self, element: Element) -> bool:
+        """An element that is the same along the row may not exist if the row is empty, as in `x - x[:1]`."""
+        tensor, at = element
+        return self.domain.is_per_row(at) and (
+            isinstance(tensor.owner, graph.ReduceOp)
+            or proves_lt(0, self.domain.shape[self.axis])
+            or all(proves_le(0, x) and proves_lt(x, size) for x, size in zip(at, type_of(tensor).shape, strict=True))
+        )
+
     def _indices_are_per_row(self, elements: list[Element]) -> bool:
         return all(
-            self.domain.is_per_row(at)
+            self._can_hoist((x, at))
             or (isinstance(x.owner, graph.ViewOp) and self._indices_are_per_row([*self._operands((x, at))]))
             for x, at in elements
         )

@@ -119,3 +119,31 @@ def test_the_parts_of_a_symbolic_axis_join_to_the_whole():
     model = load(graph_of(rolled, random_array((1, 3)), shapes=[["n", 3]]))
     for x in (random_array((rows, 3)) for rows in (0, 1, 2, 9)):
         assert_same(*outputs(model, x), np.concatenate([x[1:], x[:1]]) + np.concatenate([x[-2:], x[:-2]]) + x)
+
+
+def test_nothing_is_read_for_an_empty_row():
+    """`x[0]` is the same all down a column, but it does not exist when there are no rows."""
+    ids, x = np.zeros((0, 1 << 22), np.int64), np.zeros((0, 1 << 22), np.float32)
+
+    def forward(ids, x):
+        return ops.softmax(x - x[:1], axis=0), ops.sum(ops.constant(BIAS)[ids[:1]] * x, axis=0)
+
+    empty, sums = outputs(load(graph_of(forward, ids, x, shapes=[["m", "n"]] * 2)), ids, x)
+    assert_same(empty, x)
+    assert_same(sums, x.sum(0))
+
+
+def test_transposes_are_exact_at_the_edges_of_their_strips():
+    def forward(x):
+        return x.transpose(2, 0, 1) + 1, x.mT
+
+    model = load(graph_of(forward, random_array(ROWS), shapes=[["a", "b", "c"]]))
+    for x in map(random_array, [(1, 1, 1), (2, 33, 70), (3, 500, 129), (4, 0, 2)]):
+        for actual, expected in zip(outputs(model, x), (x.transpose(2, 0, 1) + 1, x.mT), strict=True):
+            assert_same(actual, expected)
+
+
+def test_a_diagonal_far_outside_keeps_the_whole_matrix():
+    x = random_array((3, 3))
+    for actual in outputs(load(graph_of(lambda x: (ops.tril(x, k=2**63 - 1), ops.triu(x, k=-(2**63))), x)), x):
+        assert_same(actual, x)
