@@ -72,17 +72,29 @@ class _Block:
         # Tiles of six rows and of four cover any even number from four up, so little is computed in vain.
         tall, short = tiles.rows, tiles.rows * 2 // 3
         short_tiles = lang.opaque(-lang.ceildiv(self.rows, tall - short) % 3 if self.rows > tall - short else 1)
-        tall_rows = lang.opaque(lang.ceildiv(max(self.rows - short_tiles * short, 0), tall)) * tall
+        tall_tiles = lang.opaque(lang.ceildiv(max(self.rows - short_tiles * short, 0), tall))
         for first_k in range(0, max(product.depth, 1), tiles.depth):
             depth = min(tiles.depth, product.depth - first_k)
             panels = self._panels(first_k, depth)
-            for top in range(0, tall_rows, tall):
-                self._add_tile_row(top, tall, first_k, depth, panels)
-            for top in range(tall_rows, tall_rows + short_tiles * short, short):
-                self._add_tile_row(top, short, first_k, depth, panels)
-        for row in range(self.rows):
+            for number in range(tall_tiles + short_tiles):
+                top = lang.opaque(number * short + min(number, tall_tiles) * (tall - short))
+                if number < tall_tiles:
+                    self._add_tile_row(top, tall, first_k, depth, panels)
+                else:
+                    self._add_tile_row(top, short, first_k, depth, panels)
+                if first_k + tiles.depth >= product.depth:
+                    self._store_rows(top, min(tall if number < tall_tiles else short, self.rows - top))
+
+    def _store_rows(self, top: Any, count: Any) -> None:
+        """As soon as they are complete: they are still in L1, and the stores drain while the next tiles compute."""
+        for row in range(count):
             for column in lang.vector_range(self.columns):
-                self.matrices.store(self.first_row + row, self.first_column + column, self.sums[row, column])
+                total = self.sums[self._sums_row(top) + row, column]
+                self.matrices.store(self.first_row + top + row, self.first_column + column, total)
+
+    def _sums_row(self, top: Any) -> Any:
+        """With only one slice no sum has to wait, so every tile row can use the same memory."""
+        return 0 if lang.upper_bound(self.product.depth) <= self.tiles.depth else top
 
     def _panels(self, first_k: Any, depth: Any) -> Panels:
         def in_place(k: Any, column: Any) -> Any:
@@ -117,4 +129,4 @@ class _Block:
                 tile = [[x + self.sums[top + r, vectors[v]] for v, x in enumerate(row)] for r, row in enumerate(tile)]
             for r, row in enumerate(tile):
                 for columns, total in zip(vectors, row, strict=True):
-                    self.sums[top + r, columns] = total
+                    self.sums[self._sums_row(top) + r, columns] = total
