@@ -88,7 +88,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=SUITES, action="append")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=12)
+    parser.add_argument("--rounds", type=int, default=16)
     arguments = parser.parse_args()
     blas = [
         f"OpenBLAS {x['version']} ({x['architecture']})" for x in threadpoolctl.threadpool_info() if "architecture" in x
