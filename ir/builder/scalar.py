@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from xdsl.ir import SSAValue
 
@@ -98,7 +98,7 @@ class Scalar:
     def __invert__(self) -> Scalar:
         return self ^ (-1 if self.dtype.is_signed or self.dtype.is_float else self.dtype.highest)
 
-    def _unknown_until_run_time(self) -> NoReturn:
+    def _unknown_until_run_time(self) -> Any:  # Not NoReturn, or type checkers would refuse `if` in a kernel.
         raise FusileError(
             f"Python needs a number here, but this {self.dtype} is not known until the kernel runs; "
             "use the functions in fusile.lang, from code whose source Python can find"
