@@ -69,10 +69,6 @@ class Pipeline:
     def insert_after(self, name: str, new_pass: ModulePass) -> Pipeline:
         return self._inserted(self._position(name) + 1, new_pass)
 
-    def up_to(self, name: str) -> Pipeline:
-        """The passes before the named one."""
-        return Pipeline(self.passes[: self._position(name)])
-
     def _position(self, name: str) -> int:
         if name not in self.names:
             hint = suggest(name, self.names) or f"; it has {', '.join(self.names)}"

@@ -65,7 +65,10 @@ class _Block:
         self.first_row, self.rows, self.panels = first_row, rows, panels
         self.first_column = first_panel * tiles.columns
         self.columns = lang.minimum(panels * tiles.columns, product.columns - self.first_column)
-        self.sums = lang.scratch(product.sum_type, [tiles.block_rows + tiles.rows, tiles.block_columns])
+        # With only one slice no sum has to wait, so every tile row can use the same memory.
+        self.keeps_sums = lang.upper_bound(product.depth) > tiles.depth
+        kept_rows = tiles.block_rows if self.keeps_sums else 0
+        self.sums = lang.scratch(product.sum_type, [kept_rows + tiles.rows, tiles.block_columns])
 
     def compute(self) -> None:
         product, tiles = self.product, self.tiles
@@ -93,8 +96,7 @@ class _Block:
                 self.matrices.store(self.first_row + top + row, self.first_column + column, total)
 
     def _sums_row(self, top: Any) -> Any:
-        """With only one slice no sum has to wait, so every tile row can use the same memory."""
-        return 0 if lang.upper_bound(self.product.depth) <= self.tiles.depth else top
+        return top if self.keeps_sums else 0
 
     def _panels(self, first_k: Any, depth: Any) -> Panels:
         def in_place(k: Any, column: Any) -> Any:
@@ -125,7 +127,7 @@ class _Block:
                 right = [panels(k, columns) for columns in vectors]
                 left = [matrices.a(row, first_k + k) for row in rows]
                 tile = [[lang.fma(x, y, tile[r][v]) for v, y in enumerate(right)] for r, x in enumerate(left)]
-            if first_k > 0:
+            if self.keeps_sums and first_k > 0:
                 tile = [[x + self.sums[top + r, vectors[v]] for v, x in enumerate(row)] for r, row in enumerate(tile)]
             for r, row in enumerate(tile):
                 for columns, total in zip(vectors, row, strict=True):
