@@ -2,13 +2,7 @@
 
 from __future__ import annotations
 
-import importlib.util
-import itertools
-import os
-import sys
 from collections.abc import Iterable
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from xdsl.dialects import scf
@@ -16,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 from xdsl.passes import ModulePass
 
-from ..base.errors import FusileError, LocatedError, error_in_traceback
+from ..base.errors import FusileError
 from ..base.target import Target
 from ..codegen.machine import MachineCode, host_target
 from ..codegen.program import constants_of
@@ -29,8 +23,6 @@ from .compiler import compile_source
 from .model import InputInfo, KernelInfo, Model
 from .report import explanation
 from .sources import Source
-
-_module_numbers = itertools.count()
 
 
 def build_model(
@@ -71,26 +63,3 @@ def _launches(block: Block) -> int:
         inner = [] if isinstance(op, kernel.ParallelOp) else [_launches(b) for r in op.regions for b in r.blocks]
         count += isinstance(op, kernel.ParallelOp) + (max(inner) if isinstance(op, scf.IfOp) else sum(inner))
     return count
-
-
-def load_python(path: str | os.PathLike[str]) -> ModuleType:
-    """Run a user's file, or the `__init__.py` of a user's package."""
-    file = Path(path) / "__init__.py" if Path(path).is_dir() else Path(path)
-    spec = importlib.util.spec_from_file_location(f"fusile_user_code_{next(_module_numbers)}", file)
-    if not file.is_file() or spec is None or spec.loader is None:
-        raise FusileError(
-            f"cannot load {file}: {'it is not a .py file' if file.is_file() else 'there is no such file'}"
-        )
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(file.parent))  # So that it can import its neighbours, as a script can.
-    try:
-        spec.loader.exec_module(module)
-    except LocatedError:
-        raise
-    except SyntaxError as error:
-        raise FusileError(f"{error.filename}:{error.lineno}: {error.msg}") from None
-    except Exception as error:
-        raise error_in_traceback(f"{type(error).__name__}: {error}", error.__traceback__) from error
-    finally:
-        sys.path.remove(str(file.parent))
-    return module

@@ -39,8 +39,9 @@ class InferenceSession:
         """
         # The compiler is imported only when something has to be compiled.
         from ..codegen.machine import host_target
-        from .loading import build_model, load_python
+        from .loading import build_model
         from .sources import import_source
+        from .user_code import load_python
 
         if custom_ops_path is not None:
             load_python(custom_ops_path)

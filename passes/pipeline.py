@@ -25,6 +25,9 @@ from .kernel.lower_layouts import LowerLayouts
 from .kernel.outline_kernels import OutlineKernels
 from .kernel.vectorize import Vectorize
 
+# The passes that run only on request.
+OPTIONAL_PASSES: tuple[ModulePass, ...] = ()
+
 
 def default_pipeline() -> Pipeline:
     """The passes that take graph IR to kernels and a host program."""

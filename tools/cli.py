@@ -100,7 +100,7 @@ def _model_file(arguments: argparse.Namespace) -> str:
 
 def _run_script(path: str) -> dict[str, Any]:
     """The names that a script defines. It must not see our arguments as its own, nor end our process."""
-    from ..engine.loading import load_python
+    from ..engine.user_code import load_python
 
     ours, sys.argv = sys.argv, [path]
     try:

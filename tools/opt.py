@@ -22,8 +22,8 @@ from ..base.errors import FusileError, error_in_traceback, is_own_file, suggest
 from ..base.files import write_atomically
 from ..base.target import NAMED_TARGETS
 from ..engine.compiler import resolve_target
-from ..engine.loading import load_python
 from ..engine.providers import Provider
+from ..engine.user_code import load_python
 from ..ir.module import attach_weights, constant_names, new_context, save_weights, verify, weights_path
 from ..passes import default_pipeline
 from .exits import reporting_errors
