@@ -7,14 +7,16 @@ from dataclasses import dataclass, field
 
 from ..base.target import Target
 from ..frontend.lang.calls import converted
-from ..frontend.lang.op import Op, find_op
+from ..frontend.lang.op import Op
+from ..frontend.lang.registry import find_op
 from ..frontend.lang.state import tracing
 from ..ir import kernel
 from ..ir.builder import Builder
 from ..ir.expr import Dim
 from ..ir.index_map import Shape
 from ..ir.provider import KernelProvider, Row, Signature
-from ..library import KERNELS, rowwise
+from ..library import KERNELS
+from ..library.algorithm.scaffold import for_each_row
 
 
 @dataclass
@@ -30,7 +32,8 @@ class Provider(KernelProvider):
 
     def rowwise(self, builder: Builder, rows: Shape, length: Dim, body: Callable[[Row], None], across: bool) -> None:
         with tracing(builder, self.target):
-            converted(rowwise)([*map(builder.index, rows)], builder.index(length), lambda row: body(_Row(row)), across)
+            sizes = [*map(builder.index, rows)]
+            converted(for_each_row)(sizes, builder.index(length), lambda row: body(_Row(row)), across)
 
 
 class _Row:

@@ -1,9 +1,18 @@
-"""The kernels, written in the public kernel language and registered as a user's ops are."""
+"""The kernels and scaffolds that your own ops can build on. `docs/library.md` is their manual.
 
-from .algorithm.rowwise import rowwise
+They are written in the public kernel language, and registered as a user's ops are.
+"""
+
+from .algorithm.monoid import Monoid
+from .algorithm.monoids import ARGMAX, MAX, MIN, ONLINE_SOFTMAX, PRODUCT, SUM, WELFORD
+from .algorithm.reduce import reduce
+from .algorithm.rowwise import Row, rowwise
 from .linalg.matmul import matmul
 
-# The kernel for each op that the graph dialect names.
+# The kernel for each op that the graph dialect names. Internal.
 KERNELS = {"matmul": matmul}
 
-__all__ = ["KERNELS", "rowwise"]
+__all__ = [
+    "ARGMAX", "MAX", "MIN", "ONLINE_SOFTMAX", "PRODUCT", "SUM", "WELFORD", "Monoid", "Row", "matmul", "reduce",
+    "rowwise",
+]  # fmt: skip

@@ -1,76 +1,107 @@
-"""A scaffold for kernels that work through each row in phases: reduce, reduce again, then emit."""
+"""Kernels that work through each row in phases: reduce, map, reduce again, emit."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from ...base.errors import FusileError
 from ...frontend.lang import api as lang
+from .monoid import Monoid, Reduction
+from .rehearsal import rehearse
+from .scaffold import VectorRow, for_each_row
+from .sources import Coordinate, Source, as_function, check_shape, shape_of
+from .values import dtype_of, parts_of, shaped_like
 
-Values = Sequence[Any]
-Combine = Callable[[Values, Values], Values]
-
-# A few microseconds of work, which is well above the cost of claiming a task.
-_ELEMENTS_PER_TASK = 8192
-# No accumulator takes more steps than this before it is added to the next, which keeps long sums accurate.
-_STEPS_PER_LEVEL = 256
-_LEVELS = 3
+# Rows that are shorter than this would leave most of a vector empty.
+_SHORT_ROW = 8
 
 
-@dataclass(frozen=True)
 class Row:
-    """One row. Its positions come `lanes` at a time."""
+    """One row of a `rowwise` kernel. Each of `reduce`, `map`, `emit` and `each` is a phase, which visits the whole row.
 
-    at: tuple[Any, ...]
-    length: Any
-    lanes: int
-
-    def reduce(self, identity: Sequence[tuple[Any, Any]], element: Callable[[Any], Values], combine: Combine) -> Values:
-        """Combine `element(position)` over the row. `identity` has a `(number, dtype)` for each value."""
-        start = tuple(lang.splat(number, dtype, self.lanes) for number, dtype in identity)
-        lane = lang.lanes(self.lanes)
-        vectors = self.length // self.lanes
-
-        def fold(first: Any, count: Any, level: int) -> Values:
-            """Combine `count` vectors, in blocks that are one level shorter."""
-            block = _STEPS_PER_LEVEL**level
-            total = start
-            for offset in range(0, count, block):
-                if level == 0:
-                    part = element((first + offset) * self.lanes + lane)
-                else:
-                    part = fold(first + offset, min(block, count - offset), level - 1)
-                total = tuple(combine(total, part))
-            return total
-
-        levels = sum(lang.upper_bound(vectors) > _STEPS_PER_LEVEL**level for level in lang.static_range(1, _LEVELS))
-        total = fold(0, vectors, levels)
-        rest = self.length % self.lanes
-        if rest > 0 and lane < rest:
-            total = tuple(combine(total, element(vectors * self.lanes + lane)))
-        return lang.reduce_lanes(total, combine) if self.lanes > 1 else total
-
-    def each(self, emit: Callable[[Any], None]) -> None:
-        """Run `emit(position)` over the row."""
-        for position in lang.vector_range(self.length) if self.lanes > 1 else range(self.length):
-            emit(position)
-
-
-def rowwise(rows: Sequence[Any], length: Any, body: Callable[[Row], None], across: bool = False) -> None:
-    """Run `body` on each row of a shape, on all threads.
-
-    A vector holds neighbours within a row, or with `across`, the same position of neighbouring rows.
+    A phase's function is written for one element. As in `lang.foreach`, it takes the element's whole coordinate.
     """
-    if across:
-        lang.foreach(rows, lambda at: body(Row(at, length, 1)))
-        return
-    # Two registers' worth of accumulators hides the latency of each step.
-    lanes = lang.target().lanes(4) * (2 if lang.upper_bound(length) >= 64 else 1)
-    count = math.prod(rows)
-    rows_per_task = max(_ELEMENTS_PER_TASK // max(length, 1), 1)
-    for task in lang.parallel_range(lang.ceildiv(count, rows_per_task)):
-        first = task * rows_per_task
-        for row in range(first, min(first + rows_per_task, count)):
-            body(Row(lang.unravel(row, rows), length, lanes))
+
+    def __init__(self, row: VectorRow, shape: Sequence[Any], axis: int) -> None:
+        self._row, self._shape, self._axis = row, shape, axis
+
+    @property
+    def at(self) -> Coordinate:
+        """The row's coordinate on the other axes, so that `out[row.at] = value` stores one result for each row."""
+        return self._row.at
+
+    @property
+    def length(self) -> lang.Index:
+        """How many elements the row has."""
+        return self._row.length
+
+    def index(self, position: lang.Index) -> Coordinate:
+        """The whole coordinate of the element at a position in the row."""
+        return (*self.at[: self._axis], position, *self.at[self._axis :])
+
+    def reduce(self, monoid: Monoid, source: Source) -> Any:
+        """The monoid's result over the row of a tensor, or over the values that a function gives along it."""
+        element = as_function(source, self._shape, "reduce")
+        reduction = Reduction(monoid, lambda position: element(self.index(position)))
+        return reduction.finish(reduction.fold(self._row, reduction.enter))
+
+    def map(self, source: Source) -> Callable[[Coordinate], Any]:
+        """Compute a number or a tuple once for each element. Later phases look it up through the returned function."""
+        element = as_function(source, self._shape, "map")
+        sample = rehearse(lambda position: element(self.index(position))).result
+        kept = [lang.scratch(dtype_of(part), [self.length]) for part in parts_of(sample, "the function to map")]
+
+        def keep(index: Coordinate) -> None:
+            for memory, part in zip(kept, parts_of(element(index), "the function to map"), strict=True):
+                memory[index[self._axis]] = part
+
+        self.each(keep)
+        return lambda index: shaped_like(sample, [memory[index[self._axis]] for memory in kept])
+
+    def emit(self, out: lang.Ref, source: Source) -> None:
+        """Store a function's value at each element of this row of `out`."""
+        if not isinstance(out, lang.Ref):
+            raise FusileError(f"emit takes the tensor to store into first, but got {out!r}")
+        check_shape(out, self._shape, "emit")
+        element = as_function(source, self._shape, "emit")
+
+        def store(index: Coordinate) -> None:
+            value = element(index)
+            if value is None:
+                raise FusileError("the function given to emit must return the element")
+            out[index] = value
+
+        self.each(store)
+
+    def each(self, function: Callable[[Coordinate], None]) -> None:
+        """Call a function, which does its own stores, for each element. The calls must not depend on each other."""
+        if not callable(function):
+            raise FusileError(f"each takes a function of one coordinate tuple, but got {function!r}")
+        self._row.each(lambda position: function(self.index(position)))
+
+
+def rowwise(space: lang.Ref | Sequence[lang.Index], body: Callable[[Row], None], axis: int = -1) -> None:
+    """In an op, call `body` with each `Row` along an axis of a tensor or a shape.
+
+    The rows run in parallel, and must not depend on each other. Results are the same for every thread count.
+    """
+    shape = shape_of(space, "rowwise")
+    if not callable(body):
+        raise FusileError(f"rowwise takes a function of one Row second, but got {body!r}")
+    if type(axis) is not int or not -len(shape) <= axis < len(shape):
+        choices = f"use {-len(shape)} to {len(shape) - 1}" if shape else "it has no rows"
+        raise FusileError(f"rowwise got the axis {axis!r} for a shape of rank {len(shape)}; {choices}")
+    axis %= len(shape)
+    before, length, after = shape[:axis], shape[axis], shape[axis + 1 :]
+    across = _has_many(after) or (lang.upper_bound(length) < _SHORT_ROW and _has_many(before))
+
+    def visit(row: VectorRow) -> None:
+        if body(Row(row, shape, axis)) is not None:
+            raise FusileError("the function given to rowwise returns nothing; use row.emit, or out[row.at] = value")
+
+    for_each_row((*before, *after), length, visit, across)
+
+
+def _has_many(sizes: Sequence[Any]) -> bool:
+    return any(lang.upper_bound(size) > 1 for size in sizes)

@@ -102,7 +102,7 @@ class _Block:
         def in_place(k: Any, column: Any) -> Any:
             return self.matrices.b(first_k + k, self.first_column + column)
 
-        if self.product.b.is_constant:
+        if self.product.is_packed:
             return in_place
         # One spare row keeps the panels from starting in the same cache sets.
         shape = [self.tiles.depth + 1, self.tiles.block_columns]

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from ...frontend.lang import api as lang
+from ..algorithm.monoid import Monoid
 from ..algorithm.rowwise import Row, rowwise
 from .blocked import matrix_times_matrix
+from .operands import check_operands, pack_if_possible, result_type
 from .product import Product
 from .tiles import Tiles
 
@@ -12,18 +14,24 @@ from .tiles import Tiles
 _PANELS_FOR_ONE_ROW = 4
 # Without panels, the stream is a stretch of each row.
 _COLUMNS_FOR_ONE_ROW = 256
+# Unlike the ready-made sum, it keeps narrow integers narrow.
+_ADD = Monoid(0, lambda a, b: a + b)
 
 
-@lang.op("linalg.matmul")
+@lang.op("linalg.matmul", shape=result_type)
 def matmul(out: lang.Output, a: lang.Input, b: lang.Input) -> None:
-    """`[..., m, k] @ [..., k, n]`, or `[..., m, k] @ [k, n]`."""
-    product = Product(out, a, b)
-    if isinstance(product.columns, int) and product.columns == 1:
-        _matrix_times_vector(product)
+    """`[..., m, k] @ [..., k, n]`, or `[..., m, k] @ [k, n]`: the kernel behind `@`.
+
+    In an op, `matmul(out, a, b)` runs it on any of the op's tensors or scratch memory. `a` and `b` have one dtype.
+    `out` has that dtype or a wider one of its kind, in which the sums are taken; 16-bit floats are summed in float32.
+    A constant `b` that nothing has read yet is packed at compile time. In a graph, `matmul(a, b)` gives the product.
+    """
+    check_operands(out, a, b)
+    if isinstance(b.shape[-1], int) and b.shape[-1] == 1:
+        _matrix_times_vector(Product(out, a, b, is_packed=False))
         return
-    tiles = Tiles.choose(lang.target(), product.sum_type.itemsize, *map(lang.upper_bound, b.shape[-2:]))
-    if b.is_constant:
-        b.pack(lang.column_panels(b.shape, tiles.columns, tiles.depth))  # So that a block's slice is contiguous.
+    tiles = Tiles.choose(lang.target(), out.dtype.accumulator.itemsize, *map(lang.upper_bound, b.shape[-2:]))
+    product = Product(out, a, b, is_packed=pack_if_possible(b, tiles))
     if product.rows == 1:
         _vector_times_matrix(product, tiles)
     else:
@@ -32,7 +40,7 @@ def matmul(out: lang.Output, a: lang.Input, b: lang.Input) -> None:
 
 def _vector_times_matrix(product: Product, tiles: Tiles) -> None:
     """It sums in the order of the blocked path, so a row's result does not depend on how many rows come with it."""
-    width = _PANELS_FOR_ONE_ROW * tiles.columns if product.b.is_constant else _COLUMNS_FOR_ONE_ROW
+    width = _PANELS_FOR_ONE_ROW * tiles.columns if product.is_packed else _COLUMNS_FOR_ONE_ROW
     blocks = lang.ceildiv(product.columns, width)
     for task in lang.parallel_range(product.batches * blocks):
         batch, block = lang.unravel(task, (product.batches, blocks))
@@ -57,9 +65,7 @@ def _matrix_times_vector(product: Product) -> None:
     def dot(row: Row) -> None:
         batch, number = row.at
         matrices = product.matrices(batch)
-        (total,) = row.reduce(
-            [(0, product.sum_type)], lambda k: [matrices.a(number, k) * matrices.b(k, 0)], lambda x, y: [x[0] + y[0]]
-        )
+        total = row.reduce(_ADD, lambda index: matrices.a(number, index[-1]) * matrices.b(index[-1], 0))
         matrices.store(number, 0, total)
 
-    rowwise((product.batches, product.rows), product.depth, dot)
+    rowwise((product.batches, product.rows, product.depth), dot)

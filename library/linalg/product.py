@@ -12,8 +12,9 @@ from ...frontend.lang import api as lang
 class Product:
     """If all batches share `b`, their rows count as one tall matrix."""
 
-    def __init__(self, out: lang.Output, a: lang.Input, b: lang.Input) -> None:
+    def __init__(self, out: lang.Ref, a: lang.Ref, b: lang.Ref, is_packed: bool) -> None:
         self.out, self.a, self.b = out, a, b
+        self.is_packed = is_packed  # Whether `b` lies in padded panels.
         shape: Any = b.shape
         *self.batch_shape, self.depth, self.columns = shape
         self.row_shape = out.shape[len(self.batch_shape) : -1]
