@@ -28,7 +28,7 @@ def median_times(contenders: Contenders, rounds: int) -> dict[str, float]:
 
 
 def report(work: str, times: Mapping[str, float], note: str = "") -> None:
-    """One line, with the fastest peer's time over ours. Above 1, Fusile is faster."""
-    fastest_peer = min(seconds for name, seconds in times.items() if name != "Fusile")
+    """One line, with the fastest peer's time over ours, which comes first. Above 1, ours is faster."""
+    ours, *peers = times.values()
     cells = ", ".join(f"{name} {f'{s:.1f} s' if s >= 1 else f'{s * 1e3:.2f} ms'}" for name, s in times.items())
-    print(f"{work:<44}{fastest_peer / times['Fusile']:5.2f}x   {cells}{note}", flush=True)
+    print(f"{work:<44}{min(peers) / ours:5.2f}x   {cells}{note}", flush=True)
