@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any
 
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
-from xdsl.passes import ModulePass
 
-from ..base.errors import FusileError
 from ..base.target import Target
 from ..codegen.machine import MachineCode, host_target
 from ..codegen.program import constants_of
@@ -20,25 +17,24 @@ from ..ir.attributes import type_of
 from ..runtime.executable import Executable
 from ..runtime.services import services_for
 from .compiler import compile_source
+from .explain.recording import Recording
+from .explain.text import explanation
 from .model import InputInfo, KernelInfo, Model
-from .report import explanation
 from .sources import Source
 
 
 def build_model(
     source: Source, target: Target, threads: int, pipeline: Any = None, *, verify_each: bool = False
 ) -> Model:
-    passes = list(pipeline) if isinstance(pipeline, Iterable) else pipeline
-    if passes is not None and not (isinstance(passes, list) and all(isinstance(each, ModulePass) for each in passes)):
-        raise FusileError(f"a pipeline is a list of passes, such as default_pipeline(), but this is {pipeline!r}")
-    module, code = compile_source(source, target, passes, verify_each=verify_each)
+    recording = Recording()
+    module, code = compile_source(source, target, pipeline, verify_each=verify_each, before_pass=recording)
     program = host.program_of(module)
     inputs = [_input_info(op) for op in program.block.ops if isinstance(op, host.InputOp)]
     outputs = [op.title.data for op in program.block.ops if isinstance(op, host.OutputOp)]
     services = services_for(threads, lambda: MachineCode(emit_thread_pool(host_target()), host_target()).object_file())
     constants = [op.data.data.storage for op in constants_of(program)]
     executable = Executable(code.object_file(), constants, len(outputs), services)
-    return Model(executable, inputs, outputs, _kernels(module), explanation(program))
+    return Model(executable, inputs, outputs, _kernels(module), explanation(recording.flow, program, threads))
 
 
 def _input_info(op: host.InputOp) -> InputInfo:

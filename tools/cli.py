@@ -7,32 +7,19 @@ import io
 import os
 import re
 import sys
-import tokenize
 import zipfile
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 
 from .. import __version__
-from ..base.arrays import Array
-from ..base.dtypes import DType
 from ..base.errors import FusileError, suggest
 from ..base.files import write_atomically
 from ..base.target import NAMED_TARGETS
 from .exits import reporting_errors
-
-if TYPE_CHECKING:
-    from ..engine.model import Model
-
-T = TypeVar("T")
-
-
-def _named(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not (name and equals and value):
-        raise argparse.ArgumentTypeError(f"expected NAME=FILE.npy, but got {text!r}")
-    return name, value
+from .input_arrays import by_name, named_file, read_inputs
 
 
 def _shape(text: str) -> tuple[str, tuple[int, ...]]:
@@ -53,44 +40,40 @@ def _parser() -> argparse.ArgumentParser:
         "--shape", metavar="NAME=1x128", type=_shape, action="append", default=[], help="pin an input's shape"
     )
 
-    compile_ = commands.add_parser("compile", parents=[shared], help="write a model's IR or machine code")
+    targeted = argparse.ArgumentParser(add_help=False, parents=[shared])
+    targeted.add_argument("--target", choices=["host", *NAMED_TARGETS], default="host")
+
+    compile_ = commands.add_parser("compile", parents=[targeted], help="write a model's IR or machine code")
     compile_.add_argument("-o", "--output", metavar="FILE", help="instead of standard output")
     compile_.add_argument(
         "--emit", choices=["ir", "llvm", "asm"], required=True, help="ir is the graph before any pass"
     )
-    compile_.add_argument("--target", choices=["host", *NAMED_TARGETS], default="host")
     compile_.set_defaults(command=_compile)
 
     run = commands.add_parser("run", parents=[shared], help="run a model on .npy files")
-    run.add_argument("--input", metavar="NAME=FILE.npy", type=_named, action="append", default=[])
+    run.add_argument("--input", metavar="NAME=FILE.npy", type=named_file, action="append", default=[])
     run.add_argument("-o", "--output", metavar="FILE.npz", help="save the outputs by name, instead of printing them")
     run.add_argument("--device", choices=["cpu"], default="cpu")
+    run.add_argument("--checked", action="store_true", help="report accesses out of bounds and unwritten outputs")
     run.set_defaults(command=_run)
 
-    explain = commands.add_parser("explain", parents=[shared], help="show what fused, what did not, and why")
-    explain.set_defaults(command=lambda arguments: print(_load(arguments).explain()))
+    explain = commands.add_parser("explain", parents=[targeted], help="show what fused, what did not, and why")
+    explain.add_argument("--html", metavar="FILE", help="write a page with a picture, and each kernel's code")
+    explain.set_defaults(command=_explain)
     return parser
 
 
-def _by_name(option: str, pairs: Sequence[tuple[str, T]]) -> dict[str, T]:
-    names = [name for name, _ in pairs]
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise FusileError(f"{option} gives {repeated[0]!r} twice")
-    return dict(pairs)
-
-
-def _check_output(arguments: argparse.Namespace, sources: Sequence[str]) -> None:
-    """Find a mistake in `-o` before the work, not after it."""
-    path = arguments.output
+def _check_output(option: str, path: str | None, sources: Sequence[str]) -> None:
+    """Find a mistake in the name of an output file before the work, not after it."""
     if path is None:
         return
     if os.path.isdir(path or "."):
-        raise FusileError(f"-o must name a file, but {path!r} is a folder")
+        raise FusileError(f"{option} must name a file, but {path!r} is a folder")
     if not os.path.isdir(folder := os.path.dirname(path) or "."):
         raise FusileError(f"cannot write {path}: there is no folder {folder}")
     for source in sources:
         if os.path.isfile(path) and os.path.isfile(source) and os.path.samefile(path, source):
-            raise FusileError(f"-o would overwrite {source}, which this command reads")
+            raise FusileError(f"{option} would overwrite {source}, which this command reads")
 
 
 def _model_file(arguments: argparse.Namespace) -> str:
@@ -98,13 +81,20 @@ def _model_file(arguments: argparse.Namespace) -> str:
     return script if script.endswith(".py") else arguments.model
 
 
-def _run_script(path: str) -> dict[str, Any]:
-    """The names that a script defines. It must not see our arguments as its own, nor end our process."""
-    from ..engine.user_code import load_python
+def _model_files(arguments: argparse.Namespace) -> list[str]:
+    """The model, the weights beside its IR, and its custom ops."""
+    model, ops = _model_file(arguments), arguments.custom_ops
+    stem, suffix = os.path.splitext(model)
+    weights = [f"{stem}.safetensors"] if suffix.lower() == ".mlir" else []
+    return [model, *weights, *([] if ops is None else [ops, *map(str, Path(ops).rglob("*.py"))])]
 
+
+@contextmanager
+def _as_script(path: str) -> Iterator[None]:
+    """A user's code must not see our arguments as its own, nor end our process."""
     ours, sys.argv = sys.argv, [path]
     try:
-        return vars(load_python(path))
+        yield
     except SystemExit:
         raise FusileError(f'{path} exits when it is imported; put that under `if __name__ == "__main__":`') from None
     finally:
@@ -113,15 +103,19 @@ def _run_script(path: str) -> dict[str, Any]:
 
 def _model_source(arguments: argparse.Namespace) -> object:
     """The path, or the Graph that `script.py:name` stands for."""
+    from ..engine.user_code import load_ops, load_python
+
     if arguments.custom_ops is not None:
-        _run_script(arguments.custom_ops)
+        with _as_script(arguments.custom_ops):
+            load_ops(arguments.custom_ops)
     file = _model_file(arguments)
     if not file.endswith(".py"):
         return file
     name = arguments.model[len(file) + 1 :]
     if not name:
         raise FusileError(f"name the Graph in the script, as in {file}:graph")
-    found = _run_script(file)
+    with _as_script(file):
+        found = vars(load_python(file))
     if name not in found:
         raise FusileError(f"{file} defines no {name!r}{suggest(name, found)}")
     if callable(found[name]):
@@ -129,19 +123,13 @@ def _model_source(arguments: argparse.Namespace) -> object:
     return found[name]
 
 
-def _load(arguments: argparse.Namespace) -> Model:
-    from ..engine.session import InferenceSession
-
-    return InferenceSession().load(_model_source(arguments), input_shapes=_by_name("--shape", arguments.shape))
-
-
 def _compile(arguments: argparse.Namespace) -> None:
     from ..engine.compiler import compile_source, resolve_target
     from ..engine.sources import import_source
     from ..ir.module import module_text, save_module
 
-    _check_output(arguments, [_model_file(arguments)])
-    source = import_source(_model_source(arguments), _by_name("--shape", arguments.shape))
+    _check_output("-o", arguments.output, _model_files(arguments))
+    source = import_source(_model_source(arguments), by_name("--shape", arguments.shape))
     if arguments.emit != "ir":
         _, code = compile_source(source, resolve_target(arguments.target))
         text = code.llvm_ir() if arguments.emit == "llvm" else code.assembly()
@@ -155,33 +143,34 @@ def _compile(arguments: argparse.Namespace) -> None:
         write_atomically(arguments.output, [text.encode()])
 
 
-def _read_array(path: str) -> Array:
-    try:
-        with open(path, "rb") as file:
-            array = np.lib.format.read_array(file, allow_pickle=False)
-    except OSError as error:
-        raise FusileError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, EOFError, MemoryError, SyntaxError, tokenize.TokenError):
-        raise FusileError(f"{path} is not a .npy file of numbers, or it is cut short") from None
-    if array.dtype == np.dtype("V2"):  # NumPy saves bfloat16 as anonymous pairs of bytes.
-        array = array.view(DType.bfloat16.numpy)
-    try:
-        return array.astype(DType.of(array.dtype).numpy, order="C", copy=False)
-    except FusileError as error:
-        raise FusileError(f"{path}: {error}") from None
+def _explain(arguments: argparse.Namespace) -> None:
+    from ..engine.compiler import resolve_target
+    from ..engine.explain.command import explain
+    from ..engine.session import InferenceSession
+    from ..engine.sources import import_source
+
+    _check_output("--html", arguments.html, _model_files(arguments))
+    source = import_source(_model_source(arguments), by_name("--shape", arguments.shape))
+    target, threads = resolve_target(arguments.target), InferenceSession().num_threads
+    if arguments.html is None:
+        print(explain(source, target, threads, as_page=False))
+    else:
+        write_atomically(arguments.html, [explain(source, target, threads, as_page=True).encode()])
 
 
 def _run(arguments: argparse.Namespace) -> None:
+    from ..engine.explain.text import printable
+    from ..engine.session import InferenceSession
     from ..runtime.tensor import Tensor
 
-    files = _by_name("--input", arguments.input)
-    _check_output(arguments, [_model_file(arguments), *files.values()])
-    inputs = {name: Tensor.from_numpy(_read_array(path)) for name, path in files.items()}
-    model = _load(arguments)
+    _check_output("-o", arguments.output, [*_model_files(arguments), *(path for _, path in arguments.input)])
+    inputs = {name: Tensor.from_numpy(array) for name, array in read_inputs(arguments.input).items()}
+    shapes = by_name("--shape", arguments.shape)
+    model = InferenceSession().load(_model_source(arguments), input_shapes=shapes, checked=arguments.checked)
     outputs = dict(zip(model.output_names, model.execute(inputs), strict=True))
     if arguments.output is None:
         for name, tensor in outputs.items():
-            print(f"{name}: {tensor.dtype}{list(tensor.shape)}\n{tensor.to_numpy()}")
+            print(f"{printable(name)}: {tensor.dtype}{list(tensor.shape)}\n{tensor.to_numpy()}")
         return
     # `np.savez` would take an output named "file" for its own argument.
     with zipfile.ZipFile(archive := io.BytesIO(), "w") as members:

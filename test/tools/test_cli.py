@@ -155,6 +155,43 @@ def test_explain_names_the_nodes_in_each_kernel(fusile):
     assert "MatMul 'p', Relu 'y'" in fusile("explain net.onnxtxt --shape x=1x3")
 
 
+def test_explain_takes_a_target(fusile):
+    narrow, wide = (fusile(f"explain script.py:graph --target {target}") for target in ("x86-64", "x86-64-v4"))
+    assert "float32[3, 100] as " in narrow
+    assert narrow.partition("Layouts")[2].splitlines()[1] != wide.partition("Layouts")[2].splitlines()[1]
+
+
+def test_explain_writes_a_page_and_a_failure_leaves_it_whole(fusile):
+    assert fusile("explain net.onnxtxt --html net.html --target aarch64") == ""
+    page = Path("net.html").read_text(encoding="utf-8")
+    assert page.startswith("<!DOCTYPE html>") and "fmla" in page
+    fusile("explain net.onnxtxt --html net.html --shape x=1x4", 1)
+    assert Path("net.html").read_text(encoding="utf-8") == page
+
+
+def test_no_output_replaces_the_weights_or_the_ops(fusile):
+    fusile("compile script.py:graph --emit ir -o wide.mlir")
+    Path("ops").mkdir()
+    Path("ops/__init__.py").write_text("")
+    for path in ("wide.safetensors", "ops/__init__.py"):
+        assert f"--html would overwrite {path}" in fusile(f"explain wide.mlir --custom-ops ops --html {path}", 1)
+
+
+def test_checked_finds_a_load_out_of_bounds(fusile):
+    source = OPS.replace("Tripled", "Shifted").replace("x[index] * 3", "x[index[0], index[1] + 1]")
+    Path("shifted.py").write_text(source)
+    Path("own.onnxtxt").write_text(HEADER + "g (float[n,3] x) => (float[n,3] y) {y = my.ShiftedByCliTest(x)}")
+    assert "shifted.py:6" in fusile("run own.onnxtxt --custom-ops shifted.py --input x=x.npy --checked", 1)
+    assert fusile("run net.onnxtxt --input x=x.npy --checked") == f"y: float32[2, 2]\n{Y}\n"
+
+
+def test_run_prints_no_terminal_escape_from_a_name(fusile):
+    model = onnx.parser.parse_model(NET)
+    model.graph.node[-1].output[0] = model.graph.output[0].name = "\x1b[2J"
+    onnx.save(model, "net.onnx")
+    assert fusile("run net.onnx --input x=x.npy").startswith("\\x1b[2J: float32")
+
+
 def test_custom_ops_serve_onnx_and_ir(fusile):
     Path("own.onnxtxt").write_text(HEADER + "g (float[n,3] x) => (float[n,3] y) {y = my.TripledByCliTest(x)}")
     Path("ops").mkdir()
@@ -186,6 +223,10 @@ def test_custom_ops_serve_onnx_and_ir(fusile):
         ("compile net.onnxtxt --emit ir -o ''", "-o must name a file"),
         ("compile net.onnxtxt --emit ir -o ./net.onnxtxt", "-o would overwrite net.onnxtxt"),
         ("compile script.py:graph --emit ir -o script.py", "-o would overwrite script.py"),
+        ("explain net.onnxtxt --html ./net.onnxtxt", "--html would overwrite net.onnxtxt"),
+        ("explain script.py:graph --html script.py", "--html would overwrite script.py"),
+        ("explain net.onnxtxt --html .", "--html must name a file"),
+        ("explain net.onnxtxt --html none/net.html", "there is no folder none"),
         ("explain none.onnx", "cannot load none.onnx: there is no such file"),
         ("explain x.npy", "x.npy is not an ONNX model"),
         ("explain bad.mlir", "bad.mlir is not valid IR"),
