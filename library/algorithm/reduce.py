@@ -10,10 +10,12 @@ from ...base.errors import FusileError
 from ...frontend.lang import api as lang
 from .monoid import Monoid, Reduction
 from .scaffold import row_of
-from .sources import Source, as_function, shape_of
+from .sources import Source, as_function, extents_of, shape_of
 
 # A few microseconds of work. The cut must not depend on the threads, or the rounding would.
-_PIECE = 1 << 14
+_SHORTEST_PIECE = 1 << 14
+# Enough for any number of threads. With a fixed bound, the size may even come from data.
+_MOST_PIECES = 1024
 
 
 def reduce(monoid: Monoid, source: Source, shape: Sequence[lang.Index] | None = None) -> Any:
@@ -24,18 +26,19 @@ def reduce(monoid: Monoid, source: Source, shape: Sequence[lang.Index] | None = 
     lang.target()  # Outside an op, this is the error to give.
     if shape is None and callable(source):
         raise FusileError("reduce needs the shape to run a function over: write reduce(monoid, function, x.shape)")
-    sizes = shape_of(source if shape is None else shape, "reduce")  # pyright: ignore[reportArgumentType]
-    element = as_function(source, sizes, "reduce")
+    shape = shape_of(source if shape is None else shape, "reduce")  # pyright: ignore[reportArgumentType]
+    element, sizes = as_function(source, shape, "reduce"), extents_of(shape)
     reduction = Reduction(monoid, lambda position: element(lang.unravel(position, sizes)))
     size: Any = math.prod(sizes)
-    if lang.upper_bound(size) <= _PIECE:
+    if lang.upper_bound(size) <= _SHORTEST_PIECE:
         return reduction.finish(reduction.fold(row_of(size), reduction.enter))
-    pieces = lang.ceildiv(size, _PIECE)
-    partials = [lang.scratch(dtype, [pieces]) for dtype in reduction.dtypes]
+    length = lang.opaque(max(lang.ceildiv(size, _SHORTEST_PIECE * _MOST_PIECES), 1) * _SHORTEST_PIECE)
+    pieces = lang.opaque(min(lang.ceildiv(size, length), _MOST_PIECES))
+    partials = [lang.scratch(dtype, [_MOST_PIECES]) for dtype in reduction.dtypes]
 
     def reduce_piece(piece: Any) -> None:
-        first = piece * _PIECE
-        state = reduction.fold(row_of(min(size - first, _PIECE)), lambda offset: reduction.enter(first + offset))
+        first = piece * length
+        state = reduction.fold(row_of(min(size - first, length)), lambda offset: reduction.enter(first + offset))
         for memory, part in zip(partials, state, strict=True):
             memory[piece] = part
 

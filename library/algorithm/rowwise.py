@@ -10,7 +10,7 @@ from ...frontend.lang import api as lang
 from .monoid import Monoid, Reduction
 from .rehearsal import rehearse
 from .scaffold import VectorRow, for_each_row
-from .sources import Coordinate, Source, as_function, check_shape, shape_of
+from .sources import Coordinate, Source, as_function, check_shape, extents_of, shape_of
 from .values import dtype_of, parts_of, shaped_like
 
 # Rows that are shorter than this would leave most of a vector empty.
@@ -93,7 +93,8 @@ def rowwise(space: lang.Ref | Sequence[lang.Index], body: Callable[[Row], None],
         choices = f"use {-len(shape)} to {len(shape) - 1}" if shape else "it has no rows"
         raise FusileError(f"rowwise got the axis {axis!r} for a shape of rank {len(shape)}; {choices}")
     axis %= len(shape)
-    before, length, after = shape[:axis], shape[axis], shape[axis + 1 :]
+    sizes = extents_of(shape)
+    before, length, after = sizes[:axis], sizes[axis], sizes[axis + 1 :]
     across = _has_many(after) or (lang.upper_bound(length) < _SHORT_ROW and _has_many(before))
 
     def visit(row: VectorRow) -> None:

@@ -26,7 +26,12 @@ def shape_of(space: lang.Ref | Sequence[lang.Index], user: str) -> tuple[Any, ..
 def _is_size(size: Any) -> bool:
     if isinstance(size, lang.Scalar):
         return size.dtype.is_integer
-    return isinstance(size, int | np.integer) and int(size) >= 0
+    return isinstance(size, int | np.integer)
+
+
+def extents_of(shape: Sequence[Any]) -> list[Any]:
+    """As for `range`, a negative size such as `n - 1` of an empty axis means no elements."""
+    return [lang.maximum(size, 0) for size in shape]
 
 
 def check_shape(tensor: lang.Ref, shape: Sequence[Any], user: str) -> None:

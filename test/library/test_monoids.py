@@ -165,3 +165,14 @@ def test_users_monoids(axis):
         np.full(x.shape[1 - axis], x.shape[axis]),
     ]
     np.testing.assert_allclose(run(own, x, weights, shapes=[["m", "n"]] * 2), expected, atol=1e-6)
+
+
+def test_a_whole_reduction_over_a_size_from_data():
+    @lang.op("test_sawtooth", shape=lambda counts: counts)
+    def sawtooth(out: lang.Output, counts: lang.Input):
+        for i in range(counts.size):
+            out[i] = library.reduce(library.SUM, lambda index: index[0] % 1000, [counts[i]])
+
+    counts = np.array([-3, 0, 1, 16_384, 16_385, 2**24, 2**24 + 1, 40_000_001])
+    expected = [count // 1000 * sum(range(1000)) + sum(range(count % 1000)) for count in np.maximum(counts, 0)]
+    assert run(sawtooth, counts).tolist() == expected

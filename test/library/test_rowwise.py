@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fusile import DType, TensorType, lang, library, ops
+from fusile import DType, InferenceSession, TensorType, lang, library, ops
 from support import assert_same, graph_of, load, outputs, random_array, run
 
 
@@ -118,3 +118,21 @@ def test_a_phase_may_hold_loops_memory_and_other_phases(axis):
     order, halved = x.argsort(axis).argsort(axis), x / 2.0 ** np.maximum(np.ceil(np.log2(x.astype(np.float64))), 0)
     assert (ranks == order).all()
     np.testing.assert_allclose(totals, [(order * x).sum(axis), halved.sum(axis)], rtol=1e-6)
+
+
+def test_a_size_below_zero_means_no_elements():
+    @lang.op("test_variation", shape=lambda x: TensorType(x.dtype, [2]))
+    def variation(out: lang.Output, x: lang.Input):
+        def step(index):
+            return abs(x[index[0] + 1] - x[index])
+
+        def body(row):
+            out[0] = row.reduce(library.SUM, row.map(step))
+
+        library.rowwise([x.size - 1], body)
+        out[1] = library.reduce(library.SUM, step, [x.size - 1])
+
+    model = InferenceSession().load(graph_of(variation, random_array(1), shapes=[["n"]]), checked=True)
+    for size in (0, 1, 50):
+        x = random_array(size)
+        np.testing.assert_allclose(*outputs(model, x), [abs(np.diff(x.astype(np.float64))).sum()] * 2, rtol=1e-6)
