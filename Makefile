@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format bench
+.PHONY: demo test lint format docs bench
 
 demo: .venv/has-core
 	$(BIN)/python examples/transformer_block.py
@@ -20,6 +20,9 @@ lint: .venv/has-test .venv/has-lint
 format: .venv/has-lint
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+docs: .venv/has-core
+	$(BIN)/python -m fusile.tools.reference docs/reference
 
 bench: .venv/has-bench
 	$(BIN)/python benchmarks/run.py

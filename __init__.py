@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import lang, ops
+    from . import lang, library, ops, testing
     from .base.dtypes import DType
     from .base.errors import FusileError
     from .engine.model import Model
@@ -37,12 +37,14 @@ _HOMES = {
     "accelerator_count": "runtime.devices:accelerator_count",
     "dim": "ir.expr:symbol",
     "lang": "lang:",
+    "library": "library:",
     "ops": "ops:",
+    "testing": "testing:",
 }
 
 __all__ = [
     "CPU", "Accelerator", "BufferType", "BufferValue", "DType", "FusileError", "Graph", "InferenceSession", "Model",
-    "Tensor", "TensorType", "TensorValue", "accelerator_count", "dim", "lang", "ops",
+    "Tensor", "TensorType", "TensorValue", "accelerator_count", "dim", "lang", "library", "ops", "testing",
 ]  # fmt: skip
 
 

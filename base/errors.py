@@ -69,15 +69,21 @@ def _error_at(message: str, frame: FrameType, instruction: int) -> LocatedError:
     line, end_line, start, end = next(itertools.islice(code.co_positions(), instruction // 2, None))
     line = line or frame.f_lineno
     heading = f"{os.path.basename(code.co_filename)}:{line}: {message}"
-    source = linecache.getline(code.co_filename, line, frame.f_globals).rstrip()
+    source = linecache.getline(code.co_filename, line, frame.f_globals)
+    return LocatedError(heading + excerpt(source, start, end if end_line == line else None))
+
+
+def excerpt(line: str, start: int | None, end: int | None) -> str:
+    """A line of source with carets between two columns, to follow a message."""
+    source = line.rstrip()
     if not source:
-        return LocatedError(heading)
+        return ""
     indent = len(source) - len(source.lstrip())
     encoded = source.encode()  # Columns count bytes.
     first = indent if start is None else len(encoded[:start].decode(errors="ignore"))
-    last = len(source) if end is None or end_line != line else len(encoded[:end].decode(errors="ignore"))
+    last = len(source) if end is None else len(encoded[:end].decode(errors="ignore"))
     carets = " " * (first - indent) + "^" * max(last - first, 1)
-    return LocatedError(f"{heading}\n    {source[indent:]}\n    {carets}")
+    return f"\n    {source[indent:]}\n    {carets}"
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ..base.dtypes import DType
@@ -39,6 +39,17 @@ class Access:
         self._by_stride(
             lambda first: self._store_neighbours(stored, first), lambda *line: self._store_apart(stored, *line)
         )
+
+    def atomic(self, kind: str | None, values: Sequence[Value]) -> Value:
+        """A `kernel.atomic` of a kind, or else a compare-and-exchange, which LLVM has for integers only."""
+        emit, address = self.emit, self.address(self.offset)
+        if kind is None:
+            bits = [emit.bitcast(value, ir.IntType(self.dtype.bits)) for value in values]
+            return emit.bitcast(emit.extract_value(emit.cmpxchg(address, *bits, "monotonic"), 0), self.type)
+        prefix = "f" if self.dtype.is_float else ""
+        sign = "u" if self.dtype.is_unsigned else ""
+        names = {"add": f"{prefix}add", "minimum": f"{sign}min", "maximum": f"{sign}max", "exchange": "xchg"}
+        return emit.atomic_rmw(names.get(kind, kind), address, values[0], "monotonic")
 
     def _by_stride(self, neighbours: Callable[[Value], Value], apart: Callable[..., Value]) -> Value:
         """`neighbours(first address)`, or `apart(first address, stride)`, or `apart()` if the lanes follow no line."""

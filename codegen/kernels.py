@@ -18,6 +18,7 @@ from ..ir.expr import Symbol, leaves
 from ..ir.index_map import parameter
 from ..ir.text import LANE
 from .accesses import Access
+from .escapes import emit_escape
 from .expressions import Expressions
 from .llvm import I8, I32, I64, POINTER, VOID, Emitter, Value, ir, lanes_of, vector_of
 from .scalars import RULES
@@ -29,7 +30,9 @@ def emit_kernel(module: Any, code: kernel.FuncOp, *, distinct_arguments: bool) -
     """`void (state, the references..., the values of code.symbols...)`."""
     keys = [_STATE, *code.block.args, *code.symbols]
     types = [I64 if isinstance(key, Symbol) else POINTER for key in keys]
-    function = _Function(module, f"kernel.{code.title.data}", keys, types, distinct_arguments)
+    # LLVM's `noalias` does not hold for memory that other threads update, or that is also reached by address.
+    shares = any(isinstance(op, kernel.AtomicAccessOp | kernel.AddressOp | kernel.PointeeOp) for op in code.walk())
+    function = _Function(module, f"kernel.{code.title.data}", keys, types, distinct_arguments and not shares)
     function.emit_block(code.block)
     function.emit.ret_void()
     return function.emit.function
@@ -74,6 +77,13 @@ class _Function:
                 rows = type_of(op.rows)
                 row_bytes = Expressions(self.emit, self._symbols(rows.shape[1]))(rows.shape[1] * rows.dtype.itemsize)
                 return [self.emit.at(operands[0], self.emit.mul(self.worker, row_bytes))]
+            case kernel.PointeeOp():
+                return [self.emit.inttoptr(operands[0], POINTER)]
+            case kernel.EscapeOp():
+                return emit_escape(self.emit, op, operands)
+            case kernel.HasFailedOp():
+                word = self.emit.at(self.values[_STATE], CallState.failed_check.offset)
+                return [self.emit.icmp_signed("!=", self.emit.load_atomic(word, "monotonic", 8, typ=I64), I64(0))]
             case kernel.CheckOp():
                 self._check(op.number.data, *operands)
                 return []
@@ -106,6 +116,10 @@ class _Function:
         access = Access(self._expressions(op, lanes), self.values[op.ref], offset, type_of(op.ref).dtype, lanes, mask)
         if isinstance(op, kernel.LoadOp):
             return [access.load()]
+        if isinstance(op, kernel.AddressOp):
+            return [self.emit.ptrtoint(access.address(offset), I64)]
+        if isinstance(op, kernel.AtomicAccessOp):
+            return [access.atomic(op.get("kind"), [self.values[value] for value in op.values])]
         if isinstance(op, kernel.StoreOp):
             access.store(self.values[op.value])
         else:  # For reading, into the second-level cache, of data.

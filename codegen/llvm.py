@@ -20,6 +20,17 @@ POINTER = ir.PointerType()
 VOID = ir.VoidType()
 
 
+class _BFloat(ir.Type):
+    def _to_string(self) -> str:
+        return "bfloat"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _BFloat)
+
+    def __hash__(self) -> int:
+        return hash(_BFloat)
+
+
 class _Literal(ir.Constant):
     """An operand in LLVM's own syntax, for forms that llvmlite lacks."""
 
@@ -35,6 +46,12 @@ def value_type(dtype: DType, lanes: int = 1) -> Type:
     """The 16-bit floats are held as their bits."""
     element = {DType.float32: ir.FloatType(), DType.float64: ir.DoubleType()}.get(dtype) or ir.IntType(dtype.bits)
     return vector_of(element, lanes)
+
+
+def native_type(dtype: DType, lanes: int = 1) -> Type:
+    """The type that LLVM's own intrinsics take."""
+    narrow = {DType.float16: ir.HalfType(), DType.bfloat16: _BFloat()}.get(dtype)
+    return value_type(dtype, lanes) if narrow is None else vector_of(narrow, lanes)
 
 
 def vector_of(element: Type, lanes: int) -> Type:
@@ -95,9 +112,12 @@ class Emitter(ir.IRBuilder):
         return self.external(".".join(["llvm", name, *suffixes]), result or arguments[0].type, arguments)
 
     def call_pointer(self, pointer: Value, result: Type, arguments: Sequence[Value]) -> Value:
-        signature = ir.FunctionType(result, [argument.type for argument in arguments])
-        callee = _Literal(POINTER, pointer.get_reference())
-        callee.function_type = signature
+        return self.call_spelled(pointer.get_reference(), result, arguments)
+
+    def call_spelled(self, spelling: str, result: Type, arguments: Sequence[Value]) -> Value:
+        """Call whatever LLVM's syntax can name. LLVM declares an intrinsic itself, for the types of the call."""
+        callee = _Literal(POINTER, spelling)
+        callee.function_type = ir.FunctionType(result, [argument.type for argument in arguments])
         return self.call(callee, arguments)
 
     def splat(self, value: Value, lanes: int) -> Value:

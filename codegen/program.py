@@ -17,7 +17,9 @@ from ..base.target import Target
 from ..ir import host, kernel
 from ..ir.attributes import type_of
 from ..ir.expr import Dim, format_shape
-from .expressions import CheckedExpressions
+from ..ir.index_map import parameter
+from .escape_trial import check_escapes
+from .expressions import CheckedExpressions, Expressions
 from .kernels import emit_kernel
 from .llvm import I32, I64, POINTER, VOID, Emitter, Value, ir
 
@@ -27,6 +29,7 @@ def emit_module(module: ModuleOp, target: Target) -> Any:
     program = host.program_of(module)
     result = ir.Module("fusile")
     result.triple = target.triple
+    check_escapes(module, target)
     launches = [op for op in program.block.ops if isinstance(op, host.LaunchOp)]
     in_place = {op.kernel.data for op in launches if len(set(op.operands)) < len(op.operands)}
     kernels = {
@@ -186,6 +189,7 @@ class _Program:
         emit.call(
             function, [self.state, *(self.memory[x] for x in op.operands), *(self.sizes(s.expr) for s in symbols)]
         )
-        for number, (message, limit) in enumerate(zip(op.get("checks") or (), op.get("limits") or (), strict=True)):
+        for number, (message, showing) in enumerate(zip(op.get("checks") or (), op.get("showing") or (), strict=True)):
             failed = emit.icmp_signed("==", emit.get_field(self.state, CallState.failed_check), I64(number + 1))
-            self._fail_if(failed, message, [emit.get_field(self.state, CallState.failed_value), self.sizes(limit)])
+            offending = {parameter(0): emit.get_field(self.state, CallState.failed_value)}
+            self._fail_if(failed, message, [*map(Expressions(emit, self.sizes.values | offending), showing.results)])

@@ -31,18 +31,23 @@ class InferenceSession:
         custom_ops_path: str | os.PathLike[str] | None = None,
         input_shapes: Mapping[str, Sequence[int]] | None = None,
         pipeline: Iterable[Any] | None = None,
+        *,
+        checked: bool = False,
     ) -> Model:
         """Compile a `Graph`, an `onnx.ModelProto`, or a `.onnx`, `.onnxtxt` or `.mlir` file.
 
         `custom_ops_path` is a Python file or package that defines ops. `input_shapes` pins symbolic sizes.
-        `pipeline` replaces the passes.
+        `pipeline` replaces the passes. With `checked`, a kernel that reaches outside a tensor or leaves an output
+        element unwritten makes `execute` fail, with the kernel's line.
         """
         # The compiler is imported only when something has to be compiled.
         from ..codegen.machine import host_target
+        from ..passes.pipeline import with_checks
         from .loading import build_model
         from .sources import import_source
-        from .user_code import load_python
+        from .user_code import load_ops
 
         if custom_ops_path is not None:
-            load_python(custom_ops_path)
-        return build_model(import_source(source, input_shapes), host_target(), self.num_threads, pipeline)
+            load_ops(custom_ops_path)
+        passes = with_checks(pipeline) if checked else pipeline
+        return build_model(import_source(source, input_shapes), host_target(), self.num_threads, passes)

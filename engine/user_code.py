@@ -5,13 +5,30 @@ from __future__ import annotations
 import importlib.util
 import itertools
 import os
+import pkgutil
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
 from ..base.errors import FusileError, LocatedError, error_in_traceback
+from ..frontend.lang.registry import registered
 
 _module_numbers = itertools.count()
+
+
+def load_ops(path: str | os.PathLike[str]) -> ModuleType:
+    """Run a file or a package for its ops. If a package's `__init__.py` defines none, its modules are run too."""
+    if not isinstance(path, str | os.PathLike):
+        raise FusileError(f"custom_ops_path must be the path of a file or a package, not {path!r}")
+    before, package = registered(), load_python(path)
+    if Path(path).is_dir() and all(op in before for op in registered()):
+        with _running(Path(path)):
+            for module in pkgutil.iter_modules([os.fspath(path)]):
+                if not module.name.startswith("_"):
+                    importlib.import_module(f".{module.name}", package.__name__)
+    return package
 
 
 def load_python(path: str | os.PathLike[str]) -> ModuleType:
@@ -23,9 +40,16 @@ def load_python(path: str | os.PathLike[str]) -> ModuleType:
             f"cannot load {file}: {'it is not a .py file' if file.is_file() else 'there is no such file'}"
         )
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(file.parent))  # So that it can import its neighbours, as a script can.
-    try:
+    with _running(file.parent):
         spec.loader.exec_module(module)
+    return module
+
+
+@contextmanager
+def _running(folder: Path) -> Iterator[None]:
+    sys.path.insert(0, str(folder))  # So that the code can import its neighbours, as a script can.
+    try:
+        yield
     except LocatedError:
         raise
     except SyntaxError as error:
@@ -33,5 +57,4 @@ def load_python(path: str | os.PathLike[str]) -> ModuleType:
     except Exception as error:
         raise error_in_traceback(f"{type(error).__name__}: {error}", error.__traceback__) from error
     finally:
-        sys.path.remove(str(file.parent))
-    return module
+        sys.path.remove(str(folder))

@@ -314,7 +314,6 @@ class AnchorOp(GraphOp):
     """An op that a kernel from a provider computes. Once one is selected, `kernel` names it."""
 
     kernel = opt_prop_def(LiteralAttr)
-    traits = traits_def(Pure())
 
     @property
     def op_name(self) -> str:
@@ -334,6 +333,7 @@ class MatmulOp(AnchorOp):
     lhs = operand_def(TensorAttr)
     rhs = operand_def(TensorAttr)
     result = result_def(TensorAttr)
+    traits = traits_def(Pure())
 
     @property
     def op_name(self) -> str:
@@ -346,15 +346,13 @@ class MatmulOp(AnchorOp):
         self.require(fits and self.type.shape == (*lhs.shape[:-1], rhs.shape[-1]), f"{lhs} @ {rhs} is not {self.type}")
 
 
-@irdl_op_definition
-class CustomOp(AnchorOp):
-    """An op written in the kernel language. `parameters` holds `[name, value]` pairs."""
+class CallOp(AnchorOp):
+    """A call of an op that is written in the kernel language."""
 
-    name = "graph.custom"
-    SYNTAX: ClassVar = "$callee %... parameters?$parameters kernel?$kernel :"
+    SYNTAX: ClassVar = "$callee %... lists?$lists parameters?$parameters kernel?$kernel :"
     callee = prop_def(LiteralAttr)
+    lists = opt_prop_def(LiteralAttr)
     parameters = opt_prop_def(LiteralAttr)
-    inputs = var_operand_def(TensorAttr)
     outputs = var_result_def(TensorAttr)
 
     @property
@@ -367,9 +365,36 @@ class CustomOp(AnchorOp):
 
     def verify_(self) -> None:
         pairs = self.op_parameters
-        self.require(isinstance(self.op_name, str) and self.outputs, "needs a name and a result")
+        self.require(isinstance(self.op_name, str) and (self.outputs or updated_by(self)), "needs a name and a result")
+        lists = self.get("lists") or ()
+        self.require(isinstance(lists, tuple) and all(type(n) is int and n >= 0 for n in lists), "lists are lengths")
         named = isinstance(pairs, tuple) and all(isinstance(pair, tuple) and len(pair) == 2 for pair in pairs)
         self.require(named, "parameters must be [name, value] pairs")
+
+
+@irdl_op_definition
+class CustomOp(CallOp):
+    """An op written in the kernel language. `parameters` holds `[name, value]` pairs.
+
+    If the op takes several lists of tensors, `lists` has their lengths.
+    """
+
+    name = "graph.custom"
+    inputs = var_operand_def(TensorAttr)
+    traits = traits_def(Pure())
+
+
+@irdl_op_definition
+class UpdateOp(CallOp):
+    """Like `graph.custom`, for an op that reads and writes the buffers among its operands."""
+
+    name = "graph.update"
+    inputs = var_operand_def(TensorAttr | BufferAttr)
+
+    def verify_(self) -> None:
+        CallOp.verify_(self)
+        buffers = updated_by(self)
+        self.require(len(set(buffers)) == len(buffers) > 0, "needs a buffer, and takes each only once")
 
 
 @irdl_op_definition
@@ -465,6 +490,12 @@ def symbols_in(op: Operation) -> list[Symbol]:
     return symbols_of(*dims, *(dim for each in maps if isinstance(each, MapAttr) for dim in each.data.results))
 
 
+def updated_by(op: Operation | None) -> list[SSAValue]:
+    """The buffers that an op writes."""
+    writes = isinstance(op, WriteOp | UpdateOp)
+    return [operand for operand in op.operands if isinstance(operand.type, BufferAttr)] if writes else []
+
+
 def producer(value: SSAValue) -> Operation | None:
     """The op that makes a value, or None for an argument."""
     owner = value.owner
@@ -479,7 +510,7 @@ Graph = Dialect(
     "graph",
     [
         FuncOp, OutputOp, YieldOp, ConstantOp, DefaultOp, AssertOp, MapOp, IndexOp, ReduceOp, ViewOp, GatherOp,
-        ConcatOp, RelayoutOp, MatmulOp, CustomOp, ReadOp, WriteOp, FusionOp,
+        ConcatOp, RelayoutOp, MatmulOp, CustomOp, UpdateOp, ReadOp, WriteOp, FusionOp,
     ],
     [TensorAttr, BufferAttr, SizeAttr, ShapeAttr, MapAttr, MapsAttr, LiteralAttr, ConstantAttr],
 )  # fmt: skip

@@ -21,7 +21,7 @@ from xdsl.traits import IsolatedFromAbove, NoTerminator, Pure
 from ..base.errors import FusileError
 from . import kernel
 from .assertions import AssertionOp
-from .attributes import ConstantAttr, LiteralAttr, RefAttr, ShapeAttr, SizeAttr, type_of
+from .attributes import ConstantAttr, LiteralAttr, MapsAttr, RefAttr, SizeAttr, type_of
 from .expr import Expr, Symbol, symbols_of
 from .syntax import Op
 
@@ -156,17 +156,17 @@ class SliceOp(Op):
 class LaunchOp(Op):
     """Run a kernel function.
 
-    `covers` names the source ops in it. `checks` has a message for each of its checks, whose `{}`s take the
-    offending value and the check's entry in `limits`.
+    `covers` names the source ops in it. `checks` has a message for each of its checks, and `showing` takes the
+    offending value to what the message's `{}`s show.
     """
 
     name = "host.launch"
-    SYNTAX: ClassVar = "$kernel %... covers $covers checks?$checks limits?$limits"
+    SYNTAX: ClassVar = "$kernel %... covers $covers checks?$checks showing?$showing"
     kernel = prop_def(LiteralAttr)
     arguments = var_operand_def(RefAttr)
     covers = prop_def(LiteralAttr)
     checks = opt_prop_def(LiteralAttr)
-    limits = opt_prop_def(ShapeAttr)
+    showing = opt_prop_def(MapsAttr)
 
     def verify_(self) -> None:
         module = self.get_toplevel_object()

@@ -25,7 +25,7 @@ from .scalar_table import primitive_of
 from .symbols import solve_symbols
 from .syntax import terminator
 
-RunCustom = Callable[[graph.CustomOp, Sequence[Array], Mapping[Symbol, int]], Sequence[Array]]
+RunCustom = Callable[[graph.CallOp, Sequence[Array], Mapping[Symbol, int]], Sequence[Array]]
 
 
 def interpret(module: ModuleOp, inputs: Sequence[Array], run_custom: RunCustom | None = None) -> list[Array]:
@@ -90,7 +90,7 @@ class Interpreter:
                 return []
             case graph.FusionOp():
                 return self.run_block(op.block, operands)
-            case graph.CustomOp() if self.run_custom is not None:
+            case graph.CallOp() if self.run_custom is not None:
                 return self.run_custom(op, operands, self.sizes)
             case graph.AssertOp():
                 self._check(op)
@@ -164,8 +164,11 @@ class Interpreter:
             if isinstance(inner, graph.IndexOp):
                 values[inner.result] = self._indices(inner.map.data, shape)[0].astype(np.int64)
             elif inner is not end:
-                values[inner.results[0]] = run_scalar_op(inner, [values[x] for x in inner.operands])
+                values[inner.results[0]] = self.run_scalar(inner, [values[x] for x in inner.operands])
         return [_viewed(values[x], type_of(y).dtype) for x, y in zip(end.operands, op.results, strict=True)]
+
+    def run_scalar(self, op: Operation, operands: Sequence[Array]) -> Array:
+        return run_scalar_op(op, operands)
 
 
 def _viewed(array: Array, dtype: DType) -> Array:

@@ -38,6 +38,8 @@ def _congruent(first: Nested, second: Nested) -> bool:
 
 @dataclass(frozen=True)
 class Layout:
+    """A nested shape and stride, which take a coordinate to an offset."""
+
     shape: Nested
     stride: Nested
 

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import linecache
 import os
 from functools import lru_cache
 from typing import TypeVar
 
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, NameLoc, NoneAttr, StringAttr
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, LocationAttr, NameLoc, NoneAttr, StringAttr, UnknownLoc
 from xdsl.ir import Operation
+
+from ..base.errors import excerpt
 
 Location = NameLoc
 OpT = TypeVar("OpT", bound=Operation)
 
 
 @lru_cache(maxsize=4096)
-def source_location(name: str, file: str | None = None, line: int = 0) -> Location:
-    place = NoneAttr() if file is None else FileLineColLoc(StringAttr(file), IntAttr(line), IntAttr(0))
+def source_location(name: str, file: str | None = None, line: int = 0, column: int = 0) -> Location:
+    place = NoneAttr() if file is None else FileLineColLoc(StringAttr(file), IntAttr(line), IntAttr(column))
     return NameLoc(StringAttr(name), place)
 
 
@@ -32,7 +35,24 @@ def describe(op: Operation) -> str:
     return source_name(op)
 
 
+def quote(op: Operation) -> str:
+    """The op's source line with a caret under its column, to follow a message. It is empty if there is no source."""
+    place = op.location.location if isinstance(op.location, NameLoc) else op.location
+    if not isinstance(place, FileLineColLoc):
+        return ""
+    source = linecache.getline(place.filename.data, place.line.data)
+    return excerpt(source, place.column.data, place.column.data + 1)
+
+
 def inherit(op: OpT, origin: Operation) -> OpT:
     """Give a new op the location of the one that it comes from."""
-    op.location = origin.location
+    return located(op, origin.location)
+
+
+def located(op: OpT, location: LocationAttr) -> OpT:
+    """Give a location to an op, and to those in it that have none."""
+    op.location = location
+    for inner in op.walk() if op.regions else ():
+        if isinstance(inner.location, UnknownLoc):
+            inner.location = location
     return op

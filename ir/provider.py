@@ -33,6 +33,8 @@ class Signature:
     inputs: tuple[TensorType, ...]
     constant_inputs: tuple[bool, ...]
     parameters: LiteralAttr
+    buffers: tuple[int, ...] = ()  # The positions of the inputs that are updated in place.
+    lists: tuple[int, ...] = ()  # The lengths of the lists among the inputs, if there are several.
 
 
 class Row(Protocol):

@@ -45,7 +45,13 @@ def replace(op: Operation, values: list[SSAValue]) -> None:
 
 def remove_unused(root: Operation) -> None:
     for op in list(root.walk(reverse=True)):
-        if op.results and op.parent is not None and all(result.first_use is None for result in op.results):
-            harmless = graph.ReadOp | kernel.LoadOp | kernel.LocalOp | kernel.ScratchOp
-            if isinstance(op, harmless) or op.has_trait(NoMemoryEffect):
-                erase(op)
+        if op.results and op.parent is not None and all(x.first_use is None for x in op.results) and _is_harmless(op):
+            erase(op)
+
+
+def _is_harmless(op: Operation) -> bool:
+    if isinstance(op, kernel.EscapeOp):
+        return op.effects is None
+    return isinstance(op, graph.ReadOp | kernel.LoadOp | kernel.LocalOp | kernel.ScratchOp) or op.has_trait(
+        NoMemoryEffect
+    )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from xdsl.passes import ModulePass
@@ -20,13 +20,14 @@ from .graph.split_reductions import SplitReductions
 from .host.bufferize import Bufferize
 from .host.plan_memory import PlanMemory
 from .kernel.expand_math import ExpandMath
+from .kernel.insert_checks import InsertChecks
 from .kernel.lower_foreach import LowerForeach
 from .kernel.lower_layouts import LowerLayouts
 from .kernel.outline_kernels import OutlineKernels
 from .kernel.vectorize import Vectorize
 
 # The passes that run only on request.
-OPTIONAL_PASSES: tuple[ModulePass, ...] = ()
+OPTIONAL_PASSES: tuple[ModulePass, ...] = (InsertChecks(),)
 
 
 def default_pipeline() -> Pipeline:
@@ -51,6 +52,16 @@ def default_pipeline() -> Pipeline:
             Dce(),
         )
     )
+
+
+def with_checks(passes: Iterable[ModulePass] | None) -> Pipeline:
+    """The passes, by default Fusile's, for checked mode."""
+    chosen = (
+        default_pipeline() if passes is None else Pipeline(tuple(passes) if isinstance(passes, Iterable) else (passes,))
+    )
+    if not all(isinstance(each, ModulePass) for each in chosen):
+        raise FusileError(f"a pipeline is a list of passes, such as default_pipeline(), but this is {passes!r}")
+    return chosen.insert_after(SelectKernels.name, InsertChecks())
 
 
 @dataclass(frozen=True)

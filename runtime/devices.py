@@ -29,3 +29,8 @@ class Accelerator(Device):
 def accelerator_count() -> int:
     """How many accelerators a model can run on. The compiler has no GPU back end, so there are none."""
     return 0
+
+
+def present_devices() -> list[Device]:
+    """Every device that can run a model here."""
+    return [CPU(), *map(Accelerator, range(accelerator_count()))]

@@ -17,7 +17,7 @@ from ...base.limits import MAX_RANK
 from ...ir import graph
 from ...ir.attributes import BufferAttr, TensorAttr
 from ...ir.expr import symbols_of
-from ...ir.locations import Location
+from ...ir.locations import Location, located
 from ...ir.module import module_text, save_module
 from ...ir.symbols import solve_symbols
 from ...ir.types import BufferType, TensorType
@@ -147,7 +147,7 @@ class Graph:
         if self._is_finished:
             raise FusileError(f"the graph {self.name!r} is finished: nothing can follow graph.output(...)")
         if self._location is not None:
-            op.location = self._location
+            located(op, self._location)
         self._function.block.add_op(op)
         return op
 

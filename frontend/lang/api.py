@@ -2,6 +2,8 @@
 
 from ...ir.builder import Index, Scalar
 from ...ir.layout import Layout
+from . import intrinsics
+from .atomics import atomic_add, atomic_and, atomic_compare_exchange, atomic_exchange, atomic_max, atomic_min, atomic_or
 from .functions import (
     acos,
     acosh,
@@ -46,16 +48,20 @@ from .functions import (
     unravel,
     upper_bound,
 )
+from .gpu import block_dim, block_idx, kernel, launch, thread_idx
 from .loops import foreach, parallel_range, static_range, unrolled_range, vector_range
 from .op import Op, op
-from .refs import Input, Output, Ref, column_panels, local, scratch
+from .pointers import Pointer
+from .refs import InOut, Input, Output, Ref, column_panels, local, scratch
 
 __all__ = [
+    "InOut",
     "Index",
     "Input",
     "Layout",
     "Op",
     "Output",
+    "Pointer",
     "Ref",
     "Scalar",
     "acos",
@@ -65,6 +71,15 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "atomic_add",
+    "atomic_and",
+    "atomic_compare_exchange",
+    "atomic_exchange",
+    "atomic_max",
+    "atomic_min",
+    "atomic_or",
+    "block_dim",
+    "block_idx",
     "cast",
     "ceil",
     "ceildiv",
@@ -79,7 +94,10 @@ __all__ = [
     "fma",
     "fmod",
     "foreach",
+    "intrinsics",
+    "kernel",
     "lanes",
+    "launch",
     "local",
     "log",
     "log1p",
@@ -104,6 +122,7 @@ __all__ = [
     "tanh",
     "target",
     "thread_count",
+    "thread_idx",
     "trunc",
     "unravel",
     "unrolled_range",

@@ -70,6 +70,13 @@ def _call_builtin(function: Any, *args: Any, **kwargs: Any) -> Any:
     return _TWINS[function](*args)
 
 
+def _look_up(table: dict[Any, Any], key: Any, default: Any = None) -> Any:
+    """`dict.get`, which would take a run-time number for a key that is not there."""
+    if isinstance(key, Scalar) and any(isinstance(each, int | float) for each in table):
+        key.__index__()
+    return table.get(key, default)
+
+
 def _search(wanted: bool, values: Iterable[Any]) -> Any:
     """`any` looks for a true value and `all` for a false one. Both stop at the first."""
     from .control import choose
@@ -164,6 +171,8 @@ def converted(function: Any) -> Any:
     if isinstance(function, functools.partial):
         return functools.partial(converted(function.func), *function.args, **function.keywords)
     if isinstance(function, types.BuiltinFunctionType | type):
+        if function.__name__ == "get" and isinstance(table := getattr(function, "__self__", None), dict):
+            return functools.partial(_look_up, table)
         if function in _TWINS:
             return functools.partial(_call_builtin, function)
         if isinstance(function, type) and _has_users_constructor(function):

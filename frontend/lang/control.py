@@ -15,7 +15,7 @@ from .calls import contains, converted, staged
 from .jumps import FLAG_PREFIX, NO_RESULT, RESULT
 from .loops import Range
 from .mutation import forbid_mutation
-from .state import builder
+from .state import builder, is_tracing
 from .variables import (
     UNBOUND,
     State,
@@ -28,9 +28,22 @@ from .variables import (
     with_numbers,
 )
 
-__all__ = ["both", "chain", "choose", "converted", "either", "negate", "run_for", "run_if", "run_while", "staged"]
+__all__ = [
+    "both",
+    "chain",
+    "choose",
+    "converted",
+    "either",
+    "guard_try",
+    "negate",
+    "run_for",
+    "run_if",
+    "run_while",
+    "staged",
+]
 
 Thunk = Callable[[], Any]
+_RUN_TIME_ERRORS = (ZeroDivisionError, OverflowError, IndexError)
 _LONGEST_PYTHON_LOOP = 10_000
 _COMPARISONS = {
     "Eq": operator.eq, "NotEq": operator.ne, "Lt": operator.lt, "LtE": operator.le, "Gt": operator.gt,
@@ -132,6 +145,18 @@ def chain(left: Any, *steps: tuple[str, Thunk]) -> Any:
     right = evaluate()
     result = _COMPARISONS[comparison](left, right)
     return both(result, lambda: chain(right, *rest)) if rest else result
+
+
+def guard_try() -> Callable[[Any], None]:
+    """Call it as a `try` starts. Call its result if the body ends well, with the classes that the handlers catch."""
+    block = builder().scope.block if is_tracing() else None
+    last = block and block.last_op
+
+    def finish(caught: Any) -> None:
+        if block is not None and block.last_op is not last and any(issubclass(x, caught) for x in _RUN_TIME_ERRORS):
+            raise FusileError("a `try` cannot hold a run-time value, since a kernel never raises; test with `if`")
+
+    return finish
 
 
 class _ResultFound(Exception):

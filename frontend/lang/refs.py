@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xdsl.ir import BlockArgument, SSAValue
 from xdsl.rewriter import Rewriter
@@ -14,10 +14,13 @@ from ...base.limits import MAX_LOCAL_BYTES
 from ...ir import kernel
 from ...ir.attributes import RefAttr, type_of
 from ...ir.builder import Index, Operand, Scalar
-from ...ir.expr import Dim, proves_le, proves_lt, variables_of
+from ...ir.expr import Dim, product, proves_le, proves_lt, variables_of
 from ...ir.layout import Layout
 from ...ir.types import TensorType, check_storage_layout
 from .state import builder
+
+if TYPE_CHECKING:
+    from .pointers import Pointer
 
 
 class Ref:
@@ -26,6 +29,7 @@ class Ref:
     def __init__(self, ssa: SSAValue, name: str) -> None:
         self._value, self._name = ssa, name
         self._scope = builder().scope
+        self._has_pointer = False
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._name}: {self.type}>"
@@ -37,15 +41,22 @@ class Ref:
         return self._value
 
     @property
+    def _writable_ssa(self) -> SSAValue:
+        return self._ssa
+
+    @property
     def type(self) -> TensorType:
+        """The dtype and the shape, with symbolic sizes by name."""
         return type_of(self._value)
 
     @property
     def dtype(self) -> DType:
+        """The elements' type."""
         return self.type.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return self.type.rank
 
     @property
@@ -55,7 +66,23 @@ class Ref:
 
     @property
     def size(self) -> Index:
+        """The number of elements."""
         return builder().index(self.type.size)
+
+    @property
+    def strides(self) -> tuple[Index, ...]:
+        """How many elements apart the neighbours along each axis are, as a `pointer` sees them."""
+        if self.type.layout is not None:
+            raise FusileError(f"{self._name} has the layout {self.type.layout}, and so no single stride for each axis")
+        return tuple(builder().index(product(self.type.shape[axis + 1 :])) for axis in range(self.ndim))
+
+    def pointer(self, *at: Index) -> Pointer:
+        """A raw pointer to an element, by default the first. A tensor that is reached this way fuses with nothing."""
+        from .pointers import Pointer
+
+        self._has_pointer = True
+        offset = self.type.offset(self._coordinates(at, checked=False)) if at else 0
+        return Pointer(self, builder().index(offset), self.dtype)
 
     def _coordinates(self, key: Any, *, checked: bool = True) -> list[Dim]:
         items = key if isinstance(key, tuple | list) else (key,)
@@ -73,7 +100,7 @@ class Ref:
         return builder().load(self._ssa, self._coordinates(key))
 
     def __setitem__(self, key: Any, value: Operand) -> None:
-        builder().store(self._ssa, self._coordinates(key), value)
+        builder().store(self._writable_ssa, self._coordinates(key), value)
 
     def __iter__(self) -> Any:
         raise FusileError(f"loop over the coordinates of {self._name}, as in `for i in range({self._name}.shape[0])`")
@@ -87,6 +114,10 @@ class Output(Ref):
     """An op's result. The op must write every element."""
 
 
+class InOut(Ref):
+    """A buffer, which the op may read and update in place."""
+
+
 class Input(Ref):
     """An op's operand, which it may only read."""
 
@@ -95,13 +126,14 @@ class Input(Ref):
         self.is_constant = is_constant
         """Whether the elements are known at compile time, so that packing them costs nothing at run time."""
 
-    def __setitem__(self, key: Any, value: Operand) -> None:
+    @property
+    def _writable_ssa(self) -> SSAValue:
         raise FusileError(f"{self._name} is an input, and cannot be written; store to an Output")
 
     def pack(self, layout: Layout) -> None:
         """Ask for this input in a layout. Coordinates keep their meaning, and the padding reads as zero."""
         assert isinstance(self._value, BlockArgument)
-        if self._value.first_use is not None:
+        if self._value.first_use is not None or self._has_pointer:
             raise FusileError(f"{self._name} must be packed before it is first read")
         self._value = Rewriter.replace_value_with_new_type(self._value, _ref_type(self.dtype, self.shape, layout))
 

@@ -145,6 +145,25 @@ class _Rewriter(ast.NodeTransformer):
             "run_for", node.iter, names, self.visit(node.iter), body, targets, ast.Constant(stop_flag(node))
         )
 
+    def visit_Try(self, node: ast.Try) -> ast.stmt:
+        """A handler that goes on, and does not raise again, would be wrong never to run."""
+        self.generic_visit(node)
+        going_on = [each for each in node.handlers if not isinstance(each.body[-1], ast.Raise)]
+        if going_on:
+            caught = ast.Tuple([each.type or ast.Name("Exception", ast.Load()) for each in going_on], ast.Load())
+            name = f"{PREFIX}try{node.lineno}"
+            start = ast.Assign([ast.Name(name, ast.Store())], _control("guard_try"))
+            end = ast.Expr(ast.Call(ast.Name(name, ast.Load()), [caught], []))
+            keyword = ast.Pass(
+                lineno=node.lineno,
+                end_lineno=node.lineno,
+                col_offset=node.col_offset,
+                end_col_offset=node.col_offset + len("try"),
+            )
+            node.body.insert(0, ast.copy_location(start, keyword))
+            node.orelse.insert(0, ast.copy_location(end, keyword))
+        return node
+
     def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
         self.generic_visit(node)
         if binds_names(node.body) or binds_names(node.orelse):

@@ -44,17 +44,17 @@ def with_staged_control_flow(function: types.FunctionType) -> Any:
 
 def is_users_code(function: types.FunctionType) -> bool:
     """Whether a function may be kernel code. Our own library counts as a user."""
-    return _is_users_file(function.__code__.co_filename, function.__module__)
+    return is_kernel_file(function.__code__.co_filename, function.__module__)
 
 
 @lru_cache(maxsize=256)
 def is_users_class(kind: type) -> bool:
     if kind.__module__ in sys.builtin_module_names:
         return False
-    return _is_users_file(getattr(sys.modules.get(kind.__module__), "__file__", None) or "", kind.__module__)
+    return is_kernel_file(getattr(sys.modules.get(kind.__module__), "__file__", None) or "", kind.__module__)
 
 
-def _is_users_file(file: str, module: str | None) -> bool:
+def is_kernel_file(file: str, module: str | None) -> bool:
     if is_own_file(file):
         return file.startswith(_LIBRARY)
     if file.startswith((_STANDARD_LIBRARY, "<frozen")) and "site-packages" not in file:

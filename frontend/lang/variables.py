@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +13,8 @@ import numpy as np
 
 from ...ir.builder import Scalar
 from .jumps import FLAG_PREFIX, RESULT
+from .pointers import Pointer
+from .source import is_users_class
 
 
 class _Unbound:
@@ -57,25 +61,42 @@ def is_number(value: Any) -> bool:
     return isinstance(value, Scalar | bool | int | float | np.generic)
 
 
-def numbers_in(value: Any) -> list[Any]:
-    """The numbers in nested tuples and lists."""
+def _parts(value: Any) -> Sequence[Any] | None:
     if isinstance(value, tuple | list):
-        return [number for item in value for number in numbers_in(item)]
+        return value
+    kind = type(value)
+    is_frozen = getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
+    if is_frozen and (kind is Pointer or is_users_class(kind)):
+        return [getattr(value, field.name) for field in dataclasses.fields(value)]
+    return None
+
+
+def numbers_in(value: Any) -> list[Any]:
+    """The numbers in nested tuples, lists and frozen dataclasses."""
+    if (parts := _parts(value)) is not None:
+        return [number for item in parts for number in numbers_in(item)]
     return [value] if is_number(value) else []
 
 
 def with_numbers(value: Any, numbers: Iterator[Any]) -> Any:
     """`value` with each of its numbers replaced."""
-    if not isinstance(value, tuple | list):
+    if (parts := _parts(value)) is None:
         return next(numbers) if is_number(value) else value
-    items = [with_numbers(item, numbers) for item in value]
-    return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    items = [with_numbers(item, numbers) for item in parts]
+    if isinstance(value, tuple | list):
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    result = copy.copy(value)  # Its constructor has run already, and may change what it is given.
+    for field, item in zip(dataclasses.fields(value), items, strict=True):
+        object.__setattr__(result, field.name, item)
+    return result
 
 
 def same_structure(first: Any, second: Any) -> bool:
     """Whether two values differ at most in their numbers."""
-    if isinstance(first, tuple | list) and isinstance(second, tuple | list):
-        return len(first) == len(second) and all(map(same_structure, first, second))
+    ours, theirs = _parts(first), _parts(second)
+    if ours is not None and theirs is not None:
+        alike = type(first) is type(second) or all(isinstance(each, tuple | list) for each in (first, second))
+        return alike and len(ours) == len(theirs) and all(map(same_structure, ours, theirs))
     if is_number(first) or is_number(second):
         return is_number(first) and is_number(second)
     return first is second or (isinstance(first, str) and first == second)

@@ -8,7 +8,8 @@ import onnx
 
 from ...base.dtypes import DType
 from ...base.errors import FusileError
-from ..lang.op import find_op
+from ..lang.op import Op
+from ..lang.registry import find_op
 from . import arithmetic, layers, reductions, shapes
 from .node import OPERATORS, Values
 
@@ -50,11 +51,11 @@ def check_operators(graph: onnx.GraphProto) -> None:
     """Name every unsupported operator at once, so that the user learns the whole cost."""
     first: dict[str, str] = {}
     for node in graph.node:
-        if not is_standard(node) and not _is_custom_op(node.op_type):
+        if not is_standard(node) and (problem := _missing_op(node)) is not None:
             title = node.op_type if node.domain in _STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
-            first.setdefault(title, name_of(node))
+            first.setdefault(title, f"first at node {name_of(node)!r}{problem}")
     if first:
-        listed = ", ".join(f"{title} (first at node {name!r})" for title, name in first.items())
+        listed = ", ".join(f"{title} ({where})" for title, where in first.items())
         raise FusileError(
             f"unsupported ONNX operator{'s' * (len(first) > 1)}: {listed}; docs/onnx.md lists those that work, "
             "and custom_ops_path or --custom-ops adds your own"
@@ -63,12 +64,17 @@ def check_operators(graph: onnx.GraphProto) -> None:
         raise FusileError("sparse initializers are not supported")
 
 
-def _is_custom_op(name: str) -> bool:
+def custom_op_of(node: onnx.NodeProto) -> Op:
+    return find_op(node.op_type, node.domain)
+
+
+def _missing_op(node: onnx.NodeProto) -> str | None:
+    """None if a user's op serves the node. Otherwise any hints, such as the near names."""
     try:
-        find_op(name)
-    except FusileError:
-        return False
-    return True
+        custom_op_of(node)
+    except FusileError as error:
+        return "".join(str(error).partition(";")[1:])
+    return None
 
 
 def check_node(node: onnx.NodeProto, opset: int, values: Values) -> None:

@@ -18,12 +18,12 @@ from ...ir.locations import source_location
 from ...ir.pinning import pinned_symbols
 from ...ir.structure import remove_unused
 from ...ir.types import TensorType
-from ..graph.custom import custom
+from ..graph.custom import call_op
 from ..graph.graph import Graph
 from ..graph.operation import reason_of
 from ..graph.primitives import add_op, store_constant
 from ..graph.value import TensorValue
-from .checks import check_node, check_operators, is_standard, name_of, opset_of
+from .checks import check_node, check_operators, custom_op_of, is_standard, name_of, opset_of
 from .node import OPERATORS, NeedsValue, Node, Values, array_of, dtype_of
 
 _FIRST_IR_WITH_DEFAULTS = 4  # Before it, every initializer had to be listed as an input.
@@ -155,7 +155,7 @@ def _convert(node: onnx.NodeProto, opset: int, values: Values) -> None:
         check_node(node, opset, values)
         converted = OPERATORS[node.op_type](view)
     else:
-        converted = custom(node.op_type, view.inputs, parameters={x.name: view.get(x.name) for x in node.attribute})
+        converted = call_op(custom_op_of(node), view.inputs, {x.name: view.get(x.name) for x in node.attribute})
     results = converted if isinstance(converted, list) else [converted]
     if any(node.output[len(results) :]):
         raise FusileError(f"it has {len(node.output)} outputs, but gives {len(results)}")

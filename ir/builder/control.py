@@ -102,7 +102,8 @@ class Builder(MemoryBuilder):
 
     def _if(self, test: Scalar, blocks: Sequence[Block], yields: Sequence[Sequence[SSAValue]]) -> Sequence[SSAValue]:
         for block, values in zip(blocks, yields, strict=True):
-            block.add_op(scf.YieldOp.create(operands=values))
+            with self.inside(Scope(block)):
+                self.insert(scf.YieldOp.create(operands=values))
         types = [value.type for value in yields[0]]
         return self.insert(
             scf.IfOp.create(operands=[test.ssa], result_types=types, regions=[*map(Region, blocks)])

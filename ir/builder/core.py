@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 from xdsl.dialects import arith, scf, vector
-from xdsl.dialects.builtin import FloatAttr, IntegerAttr, LocationAttr
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, LocationAttr, UnknownLoc
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, SSAValue
 
 from ...base.dtypes import DType, Number
@@ -50,6 +50,7 @@ class CoreBuilder:
         self._expressions: dict[SSAValue, Dim] = {}
         self.mask: Scalar | None = None  # The lanes that are running. At least one is.
         self.location: LocationAttr | None = None
+        self.locate: Callable[[], LocationAttr | None] = lambda: None  # Asked whenever `location` is not set.
         self.move_to(place)
 
     def move_to(self, place: Block | Operation) -> None:
@@ -74,6 +75,16 @@ class CoreBuilder:
             self._scopes.pop().is_open = False
 
     @contextmanager
+    def located_at(self, origin: Operation) -> Iterator[None]:
+        """Give what is built the location of `origin`, if it has one."""
+        outer = self.location
+        self.location = outer if isinstance(origin.location, UnknownLoc) else origin.location
+        try:
+            yield
+        finally:
+            self.location = outer
+
+    @contextmanager
     def discarding(self) -> Iterator[Callable[[], bool]]:
         """Build into a block that is thrown away. It gives a function that tells whether the block is empty."""
         block = Block()
@@ -83,8 +94,8 @@ class CoreBuilder:
 
     def insert(self, op: OpT) -> OpT:
         scope = self.scope
-        if self.location is not None:
-            op.location = self.location
+        if (location := self.location or self.locate()) is not None:
+            op.location = location
         if scope.before is None:
             scope.block.add_op(op)
         else:

@@ -42,6 +42,25 @@ class MemoryBuilder(ArithmeticBuilder):
         if lanes == 1:  # It is only a hint.
             self.insert(kernel.PrefetchOp.make([ref, *variables], map=index_map, flat=flat))
 
+    def atomic(
+        self, kind: str, ref: SSAValue, at: Sequence[Operand], values: Sequence[Operand], *, flat: bool = False
+    ) -> Scalar:
+        """Update one element, and give its old value. `kind` is one of `kernel.atomic`'s, or `compare_exchange`."""
+        index_map, variables, _ = self.pack([self.expression(coordinate) for coordinate in at])
+        dtype = type_of(ref).dtype
+        operands = [ref, *variables, *(self.cast(value, dtype).ssa for value in values)]
+        op_class, named = (kernel.CompareExchangeOp, None) if len(values) == 2 else (kernel.AtomicOp, kind)
+        op = self.insert(op_class.make(operands, [scalar_type(dtype)], map=index_map, flat=flat, kind=named))
+        return self.scalar(op.result, dtype)
+
+    def address(self, ref: SSAValue, offset: Operand) -> Scalar:
+        index_map, variables, _ = self.pack([self.expression(offset)])
+        op = self.insert(kernel.AddressOp.make([ref, *variables], [scalar_type(DType.int64)], map=index_map, flat=True))
+        return self.scalar(op.result, DType.uint64)
+
+    def has_failed(self) -> Scalar:
+        return self.scalar(self.insert(kernel.HasFailedOp.make([], [scalar_type(DType.bool)])).result, DType.bool)
+
     def check(self, number: int, failed: Scalar, value: Scalar) -> None:
         lanes = common_lanes({failed.lanes, value.lanes})
         if self.mask is not None and lanes > 1:

@@ -18,6 +18,11 @@ from .control import Builder
 from .core import common_lanes, constant_of
 from .scalar import Scalar
 
+_REPLAYED = (
+    scf.IfOp, scf.WhileOp, scf.YieldOp, kernel.IndexOp, kernel.LoadOp, kernel.StoreOp, kernel.PrefetchOp,
+    kernel.CheckOp, kernel.HasFailedOp,
+)  # fmt: skip
+
 
 def inline_region(
     builder: Builder, op: graph.GraphOp, arguments: Sequence[Any], at: Sequence[Dim] = ()
@@ -41,8 +46,9 @@ def can_replay(block: Block) -> bool:
             return op.parent is not None and tuple(op.operands[1:]) == op.parent.args
         if isinstance(op, kernel.AccessOp) and op.mask is not None:
             return False
-        known = scf.IfOp | scf.WhileOp | scf.YieldOp | kernel.IndexedOp | kernel.CheckOp
-        return is_scalar_op(op) or isinstance(op, known)
+        if isinstance(op, kernel.IntrinsicOp):
+            return op.elementwise is not None
+        return is_scalar_op(op) or isinstance(op, _REPLAYED)
 
     def is_scalar(op: Operation) -> bool:
         values = [*op.results, *op.operands[isinstance(op, kernel.AccessOp) :]]
@@ -66,7 +72,8 @@ class _Replay:
         for op in block.ops:
             if op.has_trait(IsTerminator):
                 return [self.typed(operand) for operand in op.operands]
-            self.values.update(zip(op.results, self.build(op), strict=True))
+            with self.builder.located_at(op):
+                self.values.update(zip(op.results, self.build(op), strict=True))
         return []
 
     def nested(self, block: Block | None, arguments: Sequence[Any] = ()) -> list[Scalar]:
@@ -101,11 +108,15 @@ class _Replay:
         if isinstance(op, kernel.CheckOp):
             builder.check(op.number.data, *operands)
             return []
+        if isinstance(op, kernel.HasFailedOp):
+            return [builder.has_failed()]
         if isinstance(op, arith.SelectOp):
             return [builder.select(*operands)]
         dtype, _ = scalar_of(op.results[0])
         lanes = common_lanes({operand.lanes for operand in operands})
-        ssas = [builder.splat(operand, lanes).ssa for operand in operands]
+        # An intrinsic's operands of other types are options, such as whether the leading zeros of 0 are defined.
+        stays = [isinstance(op, kernel.IntrinsicOp) and x.dtype is not dtype for x in operands]
+        ssas = [(x if stay else builder.splat(x, lanes)).ssa for x, stay in zip(operands, stays, strict=True)]
         op_class, properties = op_for(spelling_of(op), lanes > 1) if primitive_of(op) else (type(op), op.properties)
         return [builder.pure(op_class, ssas, dtype, lanes, properties)]
 

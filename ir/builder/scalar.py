@@ -108,4 +108,5 @@ class Scalar:
 
 
 Index: TypeAlias = Scalar | int
+"""An integer that is known at compile time or only at run time: a size, a coordinate or a loop counter."""
 Operand: TypeAlias = Scalar | Number | Expr

@@ -47,7 +47,7 @@ class Canonicalize(ModulePass):
 
 def _replace_if_empty(op: graph.GraphOp) -> bool:
     """A tensor that never has an element needs none of its operands."""
-    if not op.operands or not op.results or any(type_of(result).size != 0 for result in op.results):
+    if not op.operands or not op.results or graph.updated_by(op) or any(type_of(x).size != 0 for x in op.results):
         return False
     types = [type_of(result) for result in op.results]
     replace(
@@ -84,6 +84,7 @@ def _simplify_map(op: graph.MapOp) -> None:
     block = op.block
     assert block.first_op is not None
     builder = Builder(block.first_op)
+    builder.location = op.location
     kept: dict[SSAValue, SSAValue] = {}
     for tensor, argument in zip(op.inputs, block.args, strict=True):
         if (number := _single_number(tensor)) is not None:

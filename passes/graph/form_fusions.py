@@ -4,7 +4,8 @@
     %v = graph.view %b               ==>       matmul, view, map
     %y = graph.map %m, %v { add }            }
 
-Each fusion that is refused leaves a remark on the function, with its reason.
+Each tensor that passes between two fusions leaves a remark on the function: the two fusions' numbers, the op on each
+side, and why they are apart.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from xdsl.passes import ModulePass
 
 from ...ir import graph, kernel
 from ...ir.index_map import IndexMap
-from ...ir.locations import inherit
+from ...ir.locations import describe, inherit
 from ...ir.structure import erase
 from ...ir.syntax import terminator
 from .fusion.dataflow import final_users
@@ -34,9 +35,16 @@ class FormFusions(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in graph.functions_of(op):
             grouping = Grouping(function.block, lambda anchor: kernel.kernel_named(op, anchor.get("kernel")))
-            if remarks := grouping.remarks:
-                function.set("remarks", tuple(remarks))
+            if remarks := _remarks(grouping):
+                function.set("remarks", remarks)
             _rebuild(function.block, grouping.order)
+
+
+def _remarks(grouping: Grouping) -> tuple[tuple[int, int, str, str, str], ...]:
+    groups = [step for step in grouping.order.schedule() if isinstance(step, Group)]
+    number = {op: number for number, group in enumerate(groups, 1) for op in group.members}
+    remarks = ((number[a], number[b], describe(a), describe(b), reason) for a, b, reason in grouping.refusals())
+    return tuple(sorted(set(remarks)))
 
 
 def _rebuild(block: Block, order: Order) -> None:

@@ -4,7 +4,7 @@
     graph.output %v, %x       ==>      graph.output (copy of %v), (copy of %x)
 
 That is: outputs, what is written to a buffer, views that a kernel cannot take as a prologue, and the read of a buffer
-that is still in use after the next write.
+that is still in use during or after the next write.
 """
 
 from __future__ import annotations
@@ -63,10 +63,9 @@ def _copy_stale_reads(function: graph.FuncOp) -> None:
     position = {op: number for number, op in enumerate(function.block.ops)}
     next_write: dict[SSAValue, int] = {}
     for op in reversed(position):
-        if isinstance(op, graph.WriteOp):
-            next_write[op.buffer] = position[op]
-        elif isinstance(op, graph.ReadOp) and any(
-            position[user] > next_write.get(op.buffer, len(position)) for user in final_users(op.result)
+        next_write |= dict.fromkeys(graph.updated_by(op), position[op])
+        if isinstance(op, graph.ReadOp) and any(
+            position[user] >= next_write.get(op.buffer, len(position)) for user in final_users(op.result)
         ):
             assert op.next_op is not None
             copy = new_copy(op.result)

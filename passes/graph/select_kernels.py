@@ -14,7 +14,7 @@ from xdsl.passes import ModulePass
 
 from ...base.errors import FusileError, LocatedError
 from ...ir import graph, kernel
-from ...ir.attributes import LiteralAttr, type_of
+from ...ir.attributes import BufferAttr, LiteralAttr, type_of
 from ...ir.locations import describe
 from ...ir.provider import Signature, provider_of
 
@@ -44,9 +44,11 @@ class SelectKernels(ModulePass):
 def _signature(anchor: graph.AnchorOp) -> Signature:
     return Signature(
         name=anchor.op_name,
-        is_custom=isinstance(anchor, graph.CustomOp),
+        is_custom=isinstance(anchor, graph.CallOp),
         outputs=tuple(map(type_of, anchor.results)),
         inputs=tuple(map(type_of, anchor.operands)),
         constant_inputs=tuple(isinstance(operand.owner, graph.ConstantOp) for operand in anchor.operands),
         parameters=LiteralAttr.new(anchor.op_parameters),
+        buffers=tuple(number for number, operand in enumerate(anchor.operands) if isinstance(operand.type, BufferAttr)),
+        lists=anchor.get("lists") or (),
     )

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ...base.dtypes import DType
 from ...ir import graph
@@ -39,23 +39,26 @@ class Elements:
             return self.known[tensor]
         if (tensor, at) in self.known:
             return self.known[tensor, at]
-        op = tensor.owner
-        if tensor in self.refs:
-            element = self.builder.load(self.refs[tensor], self.bound(at))
-        elif isinstance(op, graph.ViewOp):
-            element = self.get(op.source, op.map.data(at))
-        elif isinstance(op, graph.MapOp):
-            operands = [self.get(operand, at) for operand in op.inputs]
-            (element,) = inline_region(self.builder, op, operands, self.bound(at))
-        elif isinstance(op, graph.GatherOp):
-            element = self.get(op.table, op.map.data((*at, *self.positions(op, at))))
-        elif isinstance(op, graph.ConcatOp):
-            element = self._concat(list(op.inputs), op.axis.data, at)
+        if (op := graph.producer(tensor)) is None:
+            self.known[tensor, at] = self.builder.load(self.refs[tensor], self.bound(at))
         else:
-            assert isinstance(op, graph.RelayoutOp), f"{op} is not computed element by element"
-            element = self._zero_padded(op, at)
-        self.known[tensor, at] = element
-        return element
+            with self.builder.located_at(op):
+                self.known[tensor, at] = self._compute(op, at)
+        return self.known[tensor, at]
+
+    def _compute(self, op: Operation, at: Coordinates) -> Scalar:
+        match op:
+            case graph.ViewOp():
+                return self.get(op.source, op.map.data(at))
+            case graph.MapOp():
+                operands = [self.get(operand, at) for operand in op.inputs]
+                return inline_region(self.builder, op, operands, self.bound(at))[0]
+            case graph.GatherOp():
+                return self.get(op.table, op.map.data((*at, *self.positions(op, at))))
+            case graph.ConcatOp():
+                return self._concat(list(op.inputs), op.axis.data, at)
+        assert isinstance(op, graph.RelayoutOp), f"{op} is not computed element by element"
+        return self._zero_padded(op, at)
 
     def store_sinks(self, targets: Sequence[SSAValue], chosen: Mapping[int, Coordinates]) -> None:
         """Compute some sinks, by number, and only then store them: one may be a buffer that the others read."""

@@ -5,7 +5,8 @@
     }                                            }
 
 Trailing axes that every access walks through in order are joined first, so that short rows still fill vectors.
-A loop that transposes goes down narrow strips instead of along whole rows.
+A loop that transposes goes down narrow strips instead of along whole rows. A `kernel.parallel` whose tasks are too
+small to be worth claiming is taken as a `kernel.foreach`.
 """
 
 from __future__ import annotations
@@ -13,13 +14,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from xdsl.context import Context
+from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...ir import kernel
-from ...ir.builder import Builder, Index
+from ...ir.builder import Builder, Index, can_replay
 from ...ir.expr import (
     Dim,
     Var,
@@ -53,11 +55,17 @@ class LowerForeach(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for code in kernel.kernels_of(op).values():
-            for loop in [inner for inner in code.walk() if isinstance(inner, kernel.ForeachOp)]:
-                _lower(loop)
+            for loop in [inner for inner in code.walk() if isinstance(inner, kernel.LoopOp)]:
+                if isinstance(loop, kernel.ForeachOp) or _is_one_element_per_task(loop):
+                    _lower(loop)
 
 
-def _lower(loop: kernel.ForeachOp) -> None:
+def _is_one_element_per_task(loop: kernel.LoopOp) -> bool:
+    has_loops = any(isinstance(op, scf.ForOp | scf.WhileOp) for op in loop.block.walk())
+    return isinstance(loop, kernel.ParallelOp) and not has_loops and can_replay(loop.block)
+
+
+def _lower(loop: kernel.LoopOp) -> None:
     builder = Builder(loop)
     shape = [builder.expression(builder.wrap(extent)) for extent in loop.operands]
     counters = [builder.expression(builder.wrap(counter)) for counter in loop.block.args]
@@ -103,14 +111,14 @@ def _lower(loop: kernel.ForeachOp) -> None:
     erase(loop)
 
 
-def _work_per_element(loop: kernel.ForeachOp) -> float:
+def _work_per_element(loop: kernel.LoopOp) -> float:
     counts = TripCounts(loop)
     inner = [op for op in loop.block.walk() if not op.regions]
     return max(sum(counts.executions(op) * (2 if isinstance(op, kernel.AccessOp) else price_of(op)) for op in inner), 1)
 
 
 def _transposed_axis(
-    builder: Builder, loop: kernel.ForeachOp, outer: list[int], joined: list[int], counters: list[Dim]
+    builder: Builder, loop: kernel.LoopOp, outer: list[int], joined: list[int], counters: list[Dim]
 ) -> int | None:
     """An outer axis along which an access is contiguous while it jumps along the vectors' axis."""
 
@@ -128,7 +136,7 @@ def _transposed_axis(
 
 
 def _walks_in_order(
-    builder: Builder, loop: kernel.ForeachOp, slow: int, fast: int, shape: list[Dim], counters: list[Dim]
+    builder: Builder, loop: kernel.LoopOp, slow: int, fast: int, shape: list[Dim], counters: list[Dim]
 ) -> bool:
     """Whether one step on the slow axis is, for every index in the loop, the same as a whole run of the fast one."""
     arguments = [loop.block.args[slow], loop.block.args[fast]]

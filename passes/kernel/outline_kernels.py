@@ -18,7 +18,7 @@ from ...base.errors import FusileError
 from ...ir import graph, kernel
 from ...ir.attributes import RefAttr, type_of
 from ...ir.builder import Builder, Index
-from ...ir.locations import describe, source_name
+from ...ir.locations import describe, inherit, source_name
 from ...ir.provider import provider_of
 from ...ir.structure import remove_unused, structure_of
 from .elements import Elements
@@ -59,6 +59,7 @@ def _outline(ctx: Context, fusion: graph.FusionOp, title: str, anchors: dict[str
     targets = block.args[: len(fusion.results)]
     refs = dict(zip(fusion.block.args, block.args[len(targets) :], strict=True))
     builder = Builder(block)
+    builder.location = fusion.location
     elements = Elements(builder, fusion, {**refs})
 
     def store_at(*position: Index) -> None:
@@ -68,10 +69,10 @@ def _outline(ctx: Context, fusion: graph.FusionOp, title: str, anchors: dict[str
     if (anchor := fusion.anchor) is not None:
         if anchor.get("kernel") not in anchors:
             raise FusileError(f"{describe(anchor)} has no kernel; run select-kernels first")
-        splice(fusion, anchors[anchor.get("kernel")], block, targets, elements.refs)
+        splice(fusion, anchors[anchor.get("kernel")], code, targets, elements.refs)
     elif fusion.row is not None:
         RowKernel(fusion).build(elements, targets, provider_of(ctx))
     else:
         builder.independent_loop(kernel.ForeachOp, fusion.get("over"), store_at)
     remove_unused(code)
-    return code
+    return inherit(code, fusion)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import SSAValue
 
 from ...ir import graph, kernel
 from ...ir.attributes import scalar_of, type_of
@@ -17,16 +17,20 @@ from .elements import Elements
 def splice(
     fusion: graph.FusionOp,
     code: kernel.FuncOp,
-    block: Block,
+    into: kernel.FuncOp,
     targets: Sequence[SSAValue],
     refs: Mapping[SSAValue, SSAValue],
 ) -> None:
-    """Fill `block` from the anchor's `code`. `targets` are its arguments for results, and `refs` for operands."""
+    """Fill `into` from the anchor's `code`. `targets` are its arguments for results, and `refs` for operands."""
     anchor = fusion.anchor
     assert anchor is not None
     copy = code.body.clone().block
-    block.add_ops([copy.detach_op(op) for op in list(copy.ops)])
-    builder = Builder(block)
+    into.block.add_ops([copy.detach_op(op) for op in list(copy.ops)])
+    into.properties |= {name: value for name, value in code.properties.items() if name in ("checks", "showing")}
+    for check in into.walk() if fusion.checks else ():
+        if isinstance(check, kernel.CheckOp):  # The gathers' checks come first.
+            check.set("number", check.number.data + len(fusion.checks))
+    builder = Builder(into.block)
 
     def elements_at(access: kernel.AccessOp, lanes: int) -> tuple[Elements, Coordinates]:
         builder.move_to(access)

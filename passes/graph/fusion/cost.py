@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from xdsl.dialects import scf, vector
 from xdsl.ir import Operation, SSAValue
 
 from ....ir import graph, kernel
 from ....ir.attributes import scalar_of, type_of
 from ....ir.expr import Expr, Var, division_count, estimate, linear_in, substitute
 from ....ir.index_map import Coordinates
+from ....ir.scalar_ops import CastOp
 from ....ir.types import TensorType
 from ...kernel.trip_counts import TripCounts
 from .dataflow import price
@@ -17,6 +19,8 @@ from .group import Domain, Group
 _ROUND_TRIP = 4
 _LAUNCH = 4096
 _LANES = 8
+# How often a load under a condition runs. Often the condition is that a tile is still inside the tensor.
+_GUARDED = 0.5
 # This much repeated work per element hides behind a kernel's loads and stores, as when a mask is made from a row.
 _NEGLIGIBLE = 4
 
@@ -53,7 +57,7 @@ def recomputation_refusal(group: Group, op: graph.GraphOp) -> str | None:
     if in_vectors and sum(price(each) for each in (*group.members, op) if _is_repeated(group, each)) <= _NEGLIGIBLE:
         return None
     if price(op) * (reads - size) > _ROUND_TRIP * size + _LAUNCH:
-        return f"the kernel would compute each element about {reads / size:.0f} times"
+        return "the kernel would compute each element several times, which costs more than storing it"
     return None
 
 
@@ -63,20 +67,25 @@ def _is_repeated(group: Group, op: Operation) -> bool:
 
 
 def loads_of(argument: SSAValue, code: kernel.FuncOp) -> float:
-    """How many elements a kernel loads from an input. A load outside any vector counts as a whole one."""
+    """How many elements a kernel loads from an input. One that feeds vectors counts as a whole vector."""
     counts = TripCounts(code)
     total = 0.0
     for load in graph.users(argument):
         if isinstance(load, kernel.LoadOp):
             lanes = scalar_of(load.result)[1]
-            total += counts.executions(load) * (lanes if lanes > 1 or _will_be_vector(load) else _LANES)
+            share = _GUARDED if isinstance(load.parent_op(), scf.IfOp) else 1
+            total += share * counts.executions(load) * (_LANES if lanes == 1 and _feeds_vectors(load) else lanes)
     return total
 
 
-def _will_be_vector(op: Operation | None) -> bool:
-    while op is not None and not isinstance(op, kernel.SimdOp | kernel.ForeachOp):
-        op = op.parent_op()
-    return op is not None
+def _feeds_vectors(op: Operation) -> bool:
+    """Whether a scalar is spread over lanes, so that work on it takes the place of a whole vector's."""
+    return any(
+        isinstance(user, vector.BroadcastOp)
+        or (user.parent is not op.parent and isinstance(user.parent_op(), kernel.SimdOp))
+        or (isinstance(user, CastOp) and _feeds_vectors(user))
+        for user in graph.users(op.results[0])
+    )
 
 
 def placement_refusal(at: Coordinates) -> str | None:

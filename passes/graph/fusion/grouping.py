@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -11,7 +11,6 @@ from ....ir import graph, kernel
 from ....ir.attributes import type_of
 from ....ir.expr import Dim, division_count, estimate
 from ....ir.index_map import Coordinates
-from ....ir.locations import describe
 from . import cost, legality
 from .dataflow import final_users, is_padded, sources
 from .group import Access, Domain, Group
@@ -38,17 +37,25 @@ class Grouping:
             if isinstance(op, _COMPUTES) and self._is_unclaimed(op):
                 self._take_producers(self._join_producer(op) or self._start_at_root(op))
 
-    @property
-    def remarks(self) -> list[str]:
+    def refusals(self) -> Iterator[tuple[Operation, Operation, str]]:
+        """For each op and each other kernel that uses it: the op, its user there, and why they are apart."""
         group_of = self.order.group_of
-        lines = [
-            f"{describe(first)} is not fused with {describe(second)}: {reason}"
-            for (first, second), reason in sorted(
-                self._refusals.items(), key=lambda item: self.order.position[item[0][0]]
-            )
-            if group_of.get(first) is not group_of.get(second)
-        ]
-        return list(dict.fromkeys(lines))
+        tried: dict[tuple[Operation | Group | None, Group | None], tuple[Operation, str]] = {}
+        for (first, second), reason in self._refusals.items():  # The earliest is the cause of the later ones.
+            for source in (first, group_of.get(first)):
+                tried.setdefault((source, group_of.get(second)), (second, reason))
+        for first in filter(group_of.__contains__, self._ops):
+            users = sorted((u for x in first.results for u in self._users(x)), key=self.order.position.__getitem__)
+            own, user_in = group_of[first], {group_of[user]: user for user in reversed(users) if user in group_of}
+            for group, user in user_in.items():
+                if group is own:
+                    continue
+                if (first, group) in tried:
+                    yield first, *tried[first, group]
+                elif own.anchor and group.anchor:
+                    yield first, user, "a kernel is built around one matmul or custom op, and each side has its own"
+                else:
+                    yield first, user, tried.get((own, group), (user, "it was already taken into another kernel"))[1]
 
     def _refuse(self, producer: Operation, consumer: Operation, reason: str | None) -> bool:
         if reason is not None:
@@ -90,6 +97,7 @@ class Grouping:
         for number, result in enumerate(anchor.results):
             group.domains.append(Domain.over(type_of(result).shape, f"out{number}_"))
             group.placements[result] = (number, group.domains[number].at)
+        group.domains = group.domains or [Domain.over(())]  # An op may only update buffers.
         return group
 
     def _start_at_root(self, op: graph.GraphOp) -> Group:

@@ -21,16 +21,22 @@ def prologue_refusal(argument: SSAValue) -> str | None:
     """A kernel's input takes a prologue if the kernel only loads it by coordinate."""
     if type_of(argument).layout is not None:
         return "the kernel wants this input packed"
-    if not all(isinstance(user, kernel.LoadOp | kernel.PrefetchOp) for user in graph.users(argument)):
-        return "the kernel does more with this input than load it by coordinate"
-    return None
+    return _pointer_refusal(argument, "input")
 
 
 def epilogue_refusal(argument: SSAValue) -> str | None:
     """A kernel's output takes an epilogue if the kernel only stores it by coordinate."""
-    if not all(isinstance(user, kernel.StoreOp) for user in graph.users(argument)):
-        return "the kernel reads its output back"
-    return None
+    users = graph.users(argument)
+    if any(isinstance(user, kernel.AtomicAccessOp) for user in users):
+        return "the kernel updates its output with atomics"
+    if reason := _pointer_refusal(argument, "output"):
+        return reason
+    return None if all(isinstance(user, kernel.StoreOp) for user in users) else "the kernel reads its output back"
+
+
+def _pointer_refusal(argument: SSAValue, role: str) -> str | None:
+    by_coordinate = all(isinstance(user, kernel.AccessOp) and user.flat is None for user in graph.users(argument))
+    return None if by_coordinate else f"the kernel reaches its {role} through a raw pointer"
 
 
 def domain_with_row(group: Group, op: graph.GraphOp, length: Dim) -> Domain | None:
@@ -82,13 +88,14 @@ def is_needed_outside(order: Order, group: Group, op: Operation) -> bool:
 
 
 def _races_with_write(order: Order, group: Group, op: Operation, at: Coordinates | None, row: Dim) -> bool:
-    """An update in place may read a buffer only at the element that it is about to write."""
-    if group.write is None:
+    """An update in place may read a buffer only at the element that it is about to write, if that is known."""
+    write = group.write
+    if not (buffers := graph.updated_by(write or group.anchor)):
         return False
-    written = group.write.map.data(group.accesses[group.write.value][0].at or ())
+    written = write and write.map.data(group.accesses[write.value][0].at or ())
     for operand, needed in sources(op, at, row):
         source = operand.owner
-        if isinstance(source, graph.ReadOp) and source.buffer is group.write.buffer and needed != written:
+        if isinstance(source, graph.ReadOp) and source.buffer in buffers and (write is None or needed != written):
             return True
         if order.is_free(graph.producer(operand)) and _races_with_write(order, group, source, needed, row):  # type: ignore
             return True

@@ -28,9 +28,9 @@ class Order:
             if isinstance(op, graph.ReadOp):
                 earlier += last_write[op.buffer]
                 since_write[op.buffer] += [op, *final_users(op.result)]
-            elif isinstance(op, graph.WriteOp):
-                earlier += last_write[op.buffer] + since_write.pop(op.buffer, [])
-                last_write[op.buffer] = [op]
+            for buffer in graph.updated_by(op):
+                earlier += last_write[buffer] + since_write.pop(buffer, [])
+                last_write[buffer] = [op]
             for source in dict.fromkeys(earlier):
                 self._before[op].append(source)
                 self._after[source].append(op)

@@ -300,6 +300,71 @@ def python_error_in_a_helper(out, x):
     out[0] = helper(0)
 
 
+@mistake("x is an input")
+def atomic_on_an_input(out, x):
+    out[0] = lang.atomic_add(x, 0, 1)  # here
+
+
+@mistake("x is an input")
+def store_through_a_cast_pointer(out, x):
+    x.pointer().cast(DType.uint8)[0] = 1  # here
+
+
+@mistake("there is no atomic or of float32")
+def atomic_of_the_wrong_dtype(out, x):
+    lang.atomic_or(out, 0, 1)  # here
+
+
+@mistake("an atomic takes a tensor and an index")
+def atomic_on_an_element(out, x):
+    lang.atomic_add(out[0], 0, 1)  # here
+
+
+@mistake("needs an integer matrix, not float32")
+def rank_and_dtype_that_the_op_refuses(out, x):
+    if x.ndim != 2 or not x.dtype.is_integer:
+        raise TypeError(f"needs an integer matrix, not {x.type}")  # here
+
+
+@mistake("a `try` cannot hold a run-time value")
+def try_statement(out, x):
+    try:  # here
+        out[0] = x[1] // x[0]
+    except ZeroDivisionError:
+        out[0] = 0
+
+
+@mistake("not known until the kernel runs")
+def match_statement(out, x):
+    match x[0]:
+        case 1:  # here
+            out[0] = 1
+
+
+@mistake("not known until the kernel runs")
+def assertion_on_data(out, x):
+    assert x[0] > 0  # here
+
+
+@mistake("not known until the kernel runs")
+def condition_in_a_generator(out, x):
+    def positive():
+        if x[0] > 0:  # here
+            yield x[0]
+
+    out[0] = next(positive())
+
+
+@mistake("NumPy cannot compute with a run-time value")
+def numpy_function(out, x):
+    out[0] = np.exp(x[0])  # here
+
+
+@mistake("not known until the kernel runs")
+def key_of_a_dict(out, x):
+    out[0] = {0: 1.0}.get(x.shape[0], 2.0)  # here
+
+
 @mistake("graph")
 def graph_op_in_a_kernel(out, x):
     out[0] = ops.exp(x[0])  # here

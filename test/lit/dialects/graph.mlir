@@ -29,6 +29,7 @@ builtin.module {
       graph.yield %head
     }
     graph.write %first into %cache (d0) -> (7)
+    graph.update "add_all" %cache, %first, %first lists [2, 0]
     graph.output %first
   } remarks ["a reason \22in quotes\22"]
 }

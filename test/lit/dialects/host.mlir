@@ -12,7 +12,7 @@ builtin.module {
     %unplanned = host.alloc : !kernel.ref<[half], f32>
     host.workspace n * 4 + 64
     %planned = host.slice at 64 : !kernel.ref<[n], f32>
-    host.launch "step" %planned, %x covers ["take", "exp"] checks ["index {} is not below {}"] limits [n]
+    host.launch "step" %planned, %x covers ["take", "exp"] checks ["index {} is not below {}"] showing [(d0) -> (d0, n)]
     host.launch "step" %y, %planned covers ["exp"]
   } remarks ["a reason"]
   kernel.func "step" (%out: !kernel.ref<[n], f32>, %in: !kernel.ref<[n], f32>) {

@@ -25,6 +25,16 @@ builtin.module {
       kernel.store %out[%k, %l mod 8] = %first
     }
   }
+  kernel.func "low_level" (%out: !kernel.ref<[n], i32>) {
+    %old = kernel.load %out[0] : i32
+    %before = kernel.atomic "maximum" %out[1], %old : i32
+    %seen = kernel.compare_exchange %out[2], %old, %before : i32
+    %address = kernel.address %out flat [3] : i64
+    %bytes = kernel.pointee %address : !kernel.ref<[1], ui8>
+    %ones = kernel.intrinsic "llvm.ctpop" %seen elementwise : i32
+    kernel.asm "movl $1, ($0)", "r,r,~{memory}" %address, %ones pointers [0] effects
+    %stop = kernel.has_failed : i1
+  } names ["out"] checks ["{} is not below {}"] showing [(d0) -> (d0, n)]
   // The scalar ops that MLIR's own would leave undefined somewhere.
   kernel.func "scalars" (%ints: !kernel.ref<[], i32>) {
     %a = kernel.load %ints[] : i32

@@ -1,0 +1,61 @@
+"""Verify and optimise LLVM text. It imports only llvmlite, so that a child process can run it as a script."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import sys
+from functools import cache
+from typing import Any
+
+llvm: Any = importlib.import_module("llvmlite.binding")
+
+
+@cache
+def initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
+
+
+class Optimised:
+    """A module that LLVM has verified and optimised for a machine. Take one form of output from it."""
+
+    def __init__(self, text: str, triple: str, cpu: str, features: str) -> None:
+        initialize()
+        self._machine = llvm.Target.from_triple(triple).create_target_machine(
+            cpu=cpu, features=features, opt=2, reloc="pic", codemodel="small"
+        )
+        self._context = llvm.create_context()
+        self._module = llvm.parse_assembly(text, self._context)
+        self._module.triple, self._module.data_layout = triple, str(self._machine.target_data)
+        self._module.verify()
+        # The IR is already vectorised and unrolled where that pays.
+        options = llvm.create_pipeline_tuning_options(speed_level=1)
+        options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+        passes = llvm.create_pass_builder(self._machine, options)
+        passes.getModulePassManager().run(self._module, passes)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_module"):
+            self._module.close()  # Before its context goes.
+
+    def llvm_ir(self) -> str:
+        return str(self._module)
+
+    def assembly(self) -> str:
+        return self._machine.emit_assembly(self._module)
+
+    def object_file(self) -> bytes:
+        return self._machine.emit_object(self._module)
+
+
+if __name__ == "__main__":
+    job = json.load(sys.stdin)
+    try:
+        code = Optimised(**job)
+        # Only the host's assembler is there to read inline assembly.
+        is_native = job["triple"].partition("-")[0] == llvm.get_process_triple().partition("-")[0]
+        _ = code.object_file() if is_native else code.assembly()
+    except RuntimeError as error:
+        sys.exit(str(error))

@@ -1,0 +1,72 @@
+"""The kernel dialect: loops, and memory that is reached by logical coordinate.
+
+Coordinates are integer expressions of i64 values. `lane` in them makes an access a vector one:
+`%x[%i, %j * 8 + lane]` is eight neighbours. Arithmetic and control flow come from `arith`, `math`, `vector` and `scf`.
+"""
+
+from xdsl.ir import Dialect
+
+from ..attributes import RefAttr
+from ..scalar_ops import SCALAR_OPS
+from .escapes import AsmOp, EscapeOp, IntrinsicOp
+from .function import THREADS, CheckOp, FuncOp, HasFailedOp, kernel_named, kernels_of, unused_title
+from .indices import IndexedOp, IndexOp
+from .loops import UNROLL, ForeachOp, LoopOp, ParallelOp, SimdOp, runs_in_task, unroll_factor
+from .memory import (
+    AccessOp,
+    AddressOp,
+    AtomicAccessOp,
+    AtomicOp,
+    CompareExchangeOp,
+    LoadOp,
+    LocalOp,
+    PointeeOp,
+    PrefetchOp,
+    PrivateOp,
+    ScratchOp,
+    StoreOp,
+)
+
+__all__ = [
+    "THREADS",
+    "UNROLL",
+    "AccessOp",
+    "AddressOp",
+    "AsmOp",
+    "AtomicAccessOp",
+    "AtomicOp",
+    "CheckOp",
+    "CompareExchangeOp",
+    "EscapeOp",
+    "ForeachOp",
+    "FuncOp",
+    "HasFailedOp",
+    "IndexOp",
+    "IndexedOp",
+    "IntrinsicOp",
+    "Kernel",
+    "LoadOp",
+    "LocalOp",
+    "LoopOp",
+    "ParallelOp",
+    "PointeeOp",
+    "PrefetchOp",
+    "PrivateOp",
+    "ScratchOp",
+    "SimdOp",
+    "StoreOp",
+    "kernel_named",
+    "kernels_of",
+    "runs_in_task",
+    "unroll_factor",
+    "unused_title",
+]
+
+Kernel = Dialect(
+    "kernel",
+    [
+        FuncOp, IndexOp, LoadOp, StoreOp, PrefetchOp, AtomicOp, CompareExchangeOp, AddressOp, PointeeOp, ParallelOp,
+        SimdOp, ForeachOp, LocalOp, ScratchOp, PrivateOp, CheckOp, HasFailedOp, IntrinsicOp, AsmOp, *SCALAR_OPS,
+    ],
+    [RefAttr],
+)  # fmt: skip

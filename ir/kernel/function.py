@@ -1,0 +1,103 @@
+"""An op's code, and the checks that it makes as it runs."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from typing import ClassVar
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+)
+from xdsl.traits import IsolatedFromAbove, NoTerminator
+
+from ...base.dtypes import DType
+from ...base.errors import FusileError
+from ..attributes import LiteralAttr, MapsAttr, RefAttr, describe_scalar, scalar_type, type_of
+from ..expr import Symbol, symbol, symbols_of
+from ..syntax import Op
+from .indices import IndexedOp
+from .memory import PrivateOp
+
+# How many threads run the model. A kernel may divide its work by it, but must not let it change the result.
+THREADS = symbol("#threads")
+
+
+@irdl_op_definition
+class FuncOp(Op):
+    """One op's code. It runs on the calling thread, and each parallel loop in it is a launch.
+
+    `names` are the author's for the arguments. `checks` has a message for each `kernel.check`, and `showing` takes the
+    offending value to what the message's `{}`s show.
+    """
+
+    name = "kernel.func"
+    SYNTAX: ClassVar = "$title {} names?$names checks?$checks showing?$showing"
+    title = prop_def(LiteralAttr)
+    names = opt_prop_def(LiteralAttr)
+    checks = opt_prop_def(LiteralAttr)
+    showing = opt_prop_def(MapsAttr)
+    body = region_def("single_block")
+    traits = traits_def(IsolatedFromAbove(), NoTerminator())
+
+    @property
+    def symbols(self) -> list[Symbol]:
+        """The symbols that the code reads."""
+        dims = [dim for op in self.walk() if isinstance(op, IndexedOp) for dim in op.index.results]
+        dims += [type_of(op.rows).shape[1] for op in self.walk() if isinstance(op, PrivateOp)]
+        return symbols_of(*dims)
+
+    def verify_(self) -> None:
+        self.require(all(isinstance(argument, RefAttr) for argument in self.block.arg_types), "takes references only")
+        self.require(len(self.get("checks") or ()) == len(self.get("showing") or ()), "needs a map for each check")
+
+
+@irdl_op_definition
+class CheckOp(Op):
+    """Where `failed` holds, record the check's number and the offending value in the status word, and go on."""
+
+    name = "kernel.check"
+    SYNTAX: ClassVar = "$number fails if % with %"
+    number = prop_def(LiteralAttr)
+    failed = operand_def()
+    value = operand_def()
+
+    def verify_(self) -> None:
+        _, lanes = describe_scalar(self.value.type) or (None, 1)
+        expected = (scalar_type(DType.bool, lanes), scalar_type(DType.int64, lanes))
+        self.require(self.operand_types == expected, "takes a condition and an i64")
+
+
+@irdl_op_definition
+class HasFailedOp(Op):
+    """Whether a check has failed on any thread, after which a loop should not wait for data that may never come."""
+
+    name = "kernel.has_failed"
+    SYNTAX: ClassVar = ":"
+    result = result_def(scalar_type(DType.bool))
+
+
+def kernels_of(module: ModuleOp) -> dict[str, FuncOp]:
+    return {op.title.data: op for op in module.ops if isinstance(op, FuncOp)}
+
+
+def kernel_named(module: ModuleOp, title: object) -> FuncOp:
+    found = kernels_of(module).get(title)  # type: ignore[arg-type]
+    if found is None:
+        raise FusileError(
+            f"there is no kernel {title!r}" if title else "an op has no kernel; an earlier pass is missing"
+        )
+    return found
+
+
+def unused_title(module: ModuleOp, stem: str) -> str:
+    """A name for a new kernel, made of what any assembler accepts."""
+    taken, stem = kernels_of(module), re.sub(r"[^A-Za-z0-9_]+", "_", stem).strip("_") or "kernel"
+    return next(title for n in itertools.count() if (title := f"{stem}_{n}" if n else stem) not in taken)
