@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import itertools
 import linecache
@@ -36,7 +37,7 @@ def is_own_file(filename: str) -> bool:
 def user_frame() -> FrameType:
     """The innermost frame on the stack that is not Fusile's."""
     frame = sys._getframe(1)
-    while frame.f_back is not None and is_own_file(frame.f_code.co_filename):
+    while frame.f_back is not None and (is_own_file(file := frame.f_code.co_filename) or file == contextlib.__file__):
         frame = frame.f_back
     return frame
 

@@ -27,8 +27,10 @@ class Optimised:
             cpu=cpu, features=features, opt=2, reloc="pic", codemodel="small"
         )
         self._context = llvm.create_context()
+        # The parser fills in alignments from the layout, so it must be known by then.
+        text = text.replace('target datalayout = ""', f'target datalayout = "{self._machine.target_data}"', 1)
         self._module = llvm.parse_assembly(text, self._context)
-        self._module.triple, self._module.data_layout = triple, str(self._machine.target_data)
+        self._module.triple = triple
         self._module.verify()
         # The IR is already vectorised and unrolled where that pays.
         options = llvm.create_pipeline_tuning_options(speed_level=1)
