@@ -68,6 +68,9 @@ class PassChecker:
             hint = "" if len(inputs) == len(found[0].block.args) else "\nIf it needs particular inputs, give them."
             raise FusileError(f"cannot check the passes, since the graph does not run: {problem}{hint}")
         self._results = [self._interpret(self._module, sample.inputs) for sample in self._samples]
+        arrays = [array for results in self._results for _, array in results if array.size]
+        if arrays and all(np.all(array != array) for array in arrays):
+            raise FusileError("cannot check the passes, since every result is NaN; give inputs that suit the graph")
 
     def check_after(self, step: ModulePass) -> bool:
         """Compare the module with what it was before the pass. False once it is past graph IR."""

@@ -6,6 +6,7 @@ graph runs many times with each rounding pushed a little at random, and every el
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 
 import ml_dtypes
@@ -37,7 +38,9 @@ class Jittery(Interpreter):
         # In another order, a sum rounds other partial sums, which are as large as its terms.
         is_sum = found[0].name in ("add", "subtract")
         scale = np.maximum(*map(_magnitude, operands)) if is_sum else 0
-        return self._pushed(result, _epsilon(result.dtype) * scale)
+        # Masks and counts are exact in any order. Pushed, `(1 - mask) * -1e38` would drown everything else.
+        is_exact = functools.reduce(np.logical_and, map(_is_small_integer, (*operands, result)))
+        return np.where(is_exact, result, self._pushed(result, _epsilon(result.dtype) * scale))
 
     def run(self, op: Operation, operands: Sequence[Array]) -> Sequence[Array]:
         results = super().run(op, operands)
@@ -71,6 +74,11 @@ def distance(first: Array, second: Array) -> Array:
 
 def _is_float(array: Array) -> bool:
     return DType.of(array.dtype).is_float
+
+
+def _is_small_integer(array: Array) -> Array:
+    size = _magnitude(array)
+    return (size == np.floor(size)) & (size * size * _epsilon(array.dtype) <= 1)
 
 
 def _magnitude(array: Array) -> Array:

@@ -19,16 +19,17 @@ from ..ir.pinning import pinned_symbols
 
 _NORMAL, _POSITIVE = "normal floats", "positive floats"
 _NON_FINITE, _ZEROS = "NaN and infinities", "zeros of both signs"
-# Each sample's sizes for the symbols, and its kind of floats. Positive ones keep a logarithm from being all NaN.
+# Each sample's sizes for the symbols, its kind of floats, and its largest integer. Positive floats keep a logarithm
+# from being all NaN, and integers up to 1 make sense as a mask.
 _RECIPES = [
-    (range(2, 8), _NORMAL),
-    (range(9, 34), _NORMAL),
-    (range(3, 10), _POSITIVE),
-    (range(5, 12), _NON_FINITE),
-    (range(2, 8), _ZEROS),
-    (range(1, 2), _NORMAL),
-    (range(0, 2), _NORMAL),
-    (range(0, 1), _NORMAL),
+    (range(2, 8), _NORMAL, 2**15),
+    (range(9, 34), _NORMAL, 100),
+    (range(3, 10), _POSITIVE, 1),
+    (range(5, 12), _NON_FINITE, 2**15),
+    (range(2, 8), _ZEROS, 8),
+    (range(1, 2), _NORMAL, 8),
+    (range(0, 2), _NORMAL, 1),
+    (range(0, 1), _NORMAL, 1),
 ]
 _SPECIAL = {_NON_FINITE: [np.nan, np.inf, -np.inf], _ZEROS: [-0.0, 0.0]}
 # Tried in turn until the graph runs. The first tells signed from unsigned and wraps; the last suit the smallest table.
@@ -57,7 +58,9 @@ def samples_for(
         return
     free = [x for x in symbols_of(*(dim for shape in shapes.values() for dim in shape)) if x not in pinned]
     defaults = {op.input: op for op in function.block.ops if isinstance(op, graph.DefaultOp)}
-    for seed, (pool, floats) in enumerate(_RECIPES if free else [each for each in _RECIPES if each[0].start > 1]):
+    for seed, (pool, floats, largest) in enumerate(
+        _RECIPES if free else [each for each in _RECIPES if each[0].start > 1]
+    ):
         rng = np.random.default_rng(seed)
         sizes = _sizes(function, {symbol: int(size) for symbol, size in pinned.items()}, free, list(pool), rng)
         choices: list[list[Array]] = []
@@ -68,7 +71,7 @@ def samples_for(
                 choices.append([defaults[argument].data.data.elements(tensor)])
             else:
                 shape = tuple(max(size, 0) for size in Interpreter(sizes).shape(tensor.shape))
-                choices.append(_arrays(shape, tensor.dtype, floats, rng))
+                choices.append(_arrays(shape, tensor.dtype, floats, largest, rng))
         if (inputs := _first_that_run(choices, runs)) is not None:
             words = [f"random inputs with {floats}", *(f"{symbol.name}={sizes[symbol]}" for symbol in free)]
             yield Sample(", ".join(words), inputs, any(sizes[symbol] == 0 for symbol in free))
@@ -105,12 +108,13 @@ def _sizes(
     return first
 
 
-def _arrays(shape: tuple[int, ...], dtype: DType, floats: str, rng: np.random.Generator) -> list[Array]:
+def _arrays(shape: tuple[int, ...], dtype: DType, floats: str, largest: int, rng: np.random.Generator) -> list[Array]:
     """The candidates for one input, from the most telling to the most likely to be valid."""
     if dtype is DType.bool:
         return [np.asarray(rng.random(shape) < 0.5)]
     if dtype.is_integer:
-        ranges = [(max(low, int(dtype.lowest)), min(high, int(dtype.highest))) for low, high in _INTEGER_RANGES]
+        lowest, highest = int(dtype.lowest), int(dtype.highest)
+        ranges = [(max(low, lowest), min(high, highest)) for low, high in _INTEGER_RANGES if max(-low, high) <= largest]
         return [np.asarray(rng.integers(low, high, shape, endpoint=True)).astype(dtype.numpy) for low, high in ranges]
     array = np.asarray(rng.uniform(0.05, 1, shape) if floats == _POSITIVE else rng.standard_normal(shape))
     if special := _SPECIAL.get(floats):

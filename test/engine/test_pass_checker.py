@@ -184,6 +184,19 @@ def test_sizes_are_found_that_the_graph_allows(types, function):
         check_rewrite(function, lambda x: -function(x), *types)
 
 
+def test_an_attention_mask_does_not_hide_a_change():
+    def masked(activation):
+        return lambda x, mask: ops.softmax(activation(x) + (1 - mask.astype(F32)) * np.finfo(np.float32).min)
+
+    with pytest.raises(FusileError, match="changed the result"):
+        check_rewrite(masked(ops.erf), masked(ops.tanh), TensorType(F32, [40]), TensorType(I32, [40]))
+
+
+def test_a_graph_that_gives_only_nan_does_not_pass():
+    with pytest.raises(FusileError, match="cannot check the passes, since every result is NaN"):
+        check_passes(Graph("g", lambda x: ops.asin(x * x + 2), [VECTOR]))
+
+
 def test_a_graph_that_random_inputs_cannot_run_does_not_pass():
     def forward(x, index):
         return ops.take(x, index - 70_000, axis=0)
