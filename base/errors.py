@@ -53,7 +53,8 @@ def error_in_traceback(message: str, traceback: TracebackType | None) -> Located
     innermost = None
     while traceback is not None:
         filename = traceback.tb_frame.f_code.co_filename
-        if not is_own_file(filename) and (innermost is None or not is_installed_file(filename)):
+        is_generated = filename == "<string>" and traceback.tb_frame.f_code.co_name.startswith("__")  # By dataclasses.
+        if not is_own_file(filename) and (innermost is None or not (is_installed_file(filename) or is_generated)):
             innermost = traceback
         traceback = traceback.tb_next
     if innermost is None:

@@ -23,6 +23,7 @@ from .kernels import emit_kernel
 from .llvm import POINTER, VOID, Emitter, ir, value_type
 from .scalars import RULES
 
+_ENTRY = "trial"
 _NOISE = ("LLVM ERROR: ", "error: ", "RuntimeError: ")
 
 
@@ -46,12 +47,13 @@ def _kernels(codes: list[kernel.FuncOp]) -> str:
     module = ir.Module()
     for code in codes:
         emit_kernel(module, code, distinct_arguments=False).linkage = ""
+    Emitter(module, _ENTRY, VOID, [], exported=True).ret_void()
     return str(module)
 
 
 def _alone(op: kernel.EscapeOp) -> str:
     """A function that does nothing but `op`. Constants stay constants, since some operands have to be."""
-    emit = Emitter(ir.Module(), "alone", VOID, [POINTER] * 2, exported=True)
+    emit = Emitter(ir.Module(), _ENTRY, VOID, [POINTER] * 2, exported=True)
     source, destination = emit.function.args
 
     def operand(value: Any) -> Any:
@@ -69,7 +71,13 @@ def _alone(op: kernel.EscapeOp) -> str:
 def _failure(text: str, target: Target) -> str | None:
     """What LLVM says against a module, if anything."""
     job = json.dumps(
-        {"text": text, "triple": target.triple, "cpu": target.cpu, "features": machine.features_of(target)}
+        {
+            "text": text,
+            "entry": _ENTRY,
+            "triple": target.triple,
+            "cpu": target.cpu,
+            "features": machine.features_of(target),
+        }
     )
     script = str(Path(machine.__file__).with_name("llvm_driver.py"))
     search_path = [entry for entry in sys.path if entry]

@@ -55,9 +55,13 @@ class Optimised:
 if __name__ == "__main__":
     job = json.load(sys.stdin)
     try:
-        code = Optimised(**job)
+        code = Optimised(job["text"], job["triple"], job["cpu"], job["features"])
         # Only the host's assembler is there to read inline assembly.
         is_native = job["triple"].partition("-")[0] == llvm.get_process_triple().partition("-")[0]
-        _ = code.object_file() if is_native else code.assembly()
+        if is_native:
+            library = llvm.JITLibraryBuilder().add_object_img(code.object_file()).add_current_process()
+            library.export_symbol(job["entry"]).link(llvm.create_lljit_compiler(), "trial")
+        else:
+            code.assembly()
     except RuntimeError as error:
         sys.exit(str(error))

@@ -68,7 +68,8 @@ def check_op(
         except FusileError as error:
             raise FusileError(f"{error}\n(on {device}, {way})") from None
         if len(found) != len(expected):
-            raise Mismatch(f"{op.name} has {len(found) - len(trial.buffers)} outputs, but its reference does not")
+            ours, theirs = (len(each) - len(trial.buffers) for each in (found, expected))
+            raise Mismatch(f"{op.name} has {ours} outputs, but its reference gives {theirs}")
         for (name, ours), theirs in zip(found.items(), expected, strict=True):
             for problem in _differences(name, ours, theirs, rtol, atol):
                 raise Mismatch(f"{op.name} differs from its reference on {device}, {way}: {problem}")
@@ -92,7 +93,8 @@ class _Trial:
     def expected(self, reference: Callable[..., Any]) -> list[Array]:
         wide = [x.astype(np.float64 if DType.of(x.dtype).is_float else x.dtype) for x in self.arrays]
         found = reference(*self.slots.grouped(wide), **(self.op._declaration.defaults | dict(self.parameters)))
-        outputs = [] if not self.op._outputs else list(found) if isinstance(found, tuple | list) else [found]
+        several = isinstance(found, tuple) or (isinstance(found, list) and self.op._gives_several)
+        outputs = [] if not self.op._outputs else list(found) if several else [found]
         return [*map(np.asarray, outputs), *(wide[number] for number in self.buffers)]
 
     def run(self, device: Device, way: str) -> dict[str, Array]:
@@ -135,7 +137,7 @@ def _differences(name: str, ours: Array, theirs: Array, rtol: float | None, atol
     if ours.shape != theirs.shape:
         yield f"{name} has shape {ours.shape}, but the reference's has {theirs.shape}"
     dtype = DType.of(ours.dtype)
-    if dtype.is_float or rtol is not None or atol is not None:
+    if dtype.is_float or rtol or atol:
         default = _TOLERANCES.get(dtype, 0)
         rtol, atol = (default if given is None else given for given in (rtol, atol))
         with np.errstate(all="ignore"):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib.util
 import itertools
 import os
-import pkgutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,9 +24,10 @@ def load_ops(path: str | os.PathLike[str]) -> ModuleType:
     before, package = registered(), load_python(path)
     if Path(path).is_dir() and all(op in before for op in registered()):
         with _running(Path(path)):
-            for module in pkgutil.iter_modules([os.fspath(path)]):
-                if not module.name.startswith("_"):
-                    importlib.import_module(f".{module.name}", package.__name__)
+            for parts in sorted(file.relative_to(path).with_suffix("").parts for file in Path(path).rglob("*.py")):
+                names = parts[:-1] if parts[-1] == "__init__" else parts
+                if all(name.isidentifier() and not name.startswith("_") for name in names):
+                    importlib.import_module(".".join([package.__name__, *names]))
     return package
 
 

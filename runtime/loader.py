@@ -8,8 +8,6 @@ import threading
 from functools import cache
 from typing import Any
 
-from ..base.errors import FusileError
-
 llvm: Any = importlib.import_module("llvmlite.binding")
 
 _numbers = itertools.count()
@@ -29,8 +27,5 @@ class LoadedObject:
     def __init__(self, object_file: bytes, entry_point: str) -> None:
         builder = llvm.JITLibraryBuilder().add_object_img(object_file).add_current_process().export_symbol(entry_point)
         with _loading:
-            try:
-                self._tracker = builder.link(_jit(), f"fusile{next(_numbers)}")
-            except RuntimeError as error:  # An intrinsic or inline assembly can call a function that is not there.
-                raise FusileError(f"the compiled code cannot be linked: {error}") from None
+            self._tracker = builder.link(_jit(), f"fusile{next(_numbers)}")
         self.address: int = self._tracker[entry_point]

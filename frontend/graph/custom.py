@@ -34,6 +34,11 @@ def call_op(
     if not isinstance(inputs, list | tuple):
         raise FusileError("the inputs must be a list of tensors")
     slots, given = Slots.of_call(op._inputs, inputs)
+    for value, name in zip(given, slots.names, strict=True):
+        if isinstance(value, list | tuple) and any(isinstance(each, TensorValue) for each in value):
+            raise FusileError(
+                f"{name!r} is one tensor, but got a list; to take a list, annotate it as list[lang.Input]"
+            )
     buffers = [value for value, owner in zip(given, slots.owners, strict=True) if owner.role == "InOut"]
     tensors = [
         _as_buffer(value, name, buffers) if owner.role == "InOut" else as_tensor(value)

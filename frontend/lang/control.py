@@ -15,11 +15,15 @@ from .calls import contains, converted, staged
 from .jumps import FLAG_PREFIX, NO_RESULT, RESULT
 from .loops import Range
 from .mutation import forbid_mutation
+from .pointers import Pointer
+from .refs import Ref
 from .state import builder, is_tracing
 from .variables import (
     UNBOUND,
+    Path,
     State,
     Variables,
+    changed_records,
     display_name,
     has_jumped,
     numbers_in,
@@ -53,13 +57,15 @@ _COMPARISONS = {
 
 
 def _truth(value: Any) -> Scalar | bool:
+    if isinstance(value, Pointer):
+        return isinstance(value._base, Ref) or value.address != 0
     return value.builder.truth(value) if isinstance(value, Scalar) else bool(value)
 
 
 def _merge(test: Scalar, then: Callable[[], State], otherwise: Callable[[], State]) -> State:
     """Trace both arms, and give each name the value of whichever runs."""
     merged: State = {}
-    joined: list[str] = []
+    joined: dict[str, set[Path]] = {}
 
     def pair(first: State, second: State) -> list[tuple[Any, Any]]:
         pairs: list[tuple[Any, Any]] = []
@@ -74,8 +80,8 @@ def _merge(test: Scalar, then: Callable[[], State], otherwise: Callable[[], Stat
             if a is b or (type(a) is type(b) is int and a == b):
                 continue
             if same_structure(a, b):
-                joined.append(name)
-                pairs += zip(numbers_in(a), numbers_in(b), strict=True)
+                opened = joined[name] = changed_records(a, b)
+                pairs += zip(numbers_in(a, opened), numbers_in(b, opened), strict=True)
             elif name == RESULT and (a is None or b is None):
                 raise FusileError("this function returns a value on some run-time paths only; end it with a return")
             elif name == RESULT or not name:
@@ -90,7 +96,7 @@ def _merge(test: Scalar, then: Callable[[], State], otherwise: Callable[[], Stat
         if _came_from_raise(error):
             error.add_note("both arms of a run-time branch are traced, so a kernel cannot raise at run time")
         raise
-    return merged | {name: with_numbers(merged[name], numbers) for name in joined}
+    return merged | {name: with_numbers(merged[name], numbers, opened) for name, opened in joined.items()}
 
 
 def _came_from_raise(error: Exception) -> bool:
@@ -159,8 +165,8 @@ def guard_try() -> Callable[[Any], None]:
     return finish
 
 
-class _ResultFound(Exception):
-    """A `return` in a loop showed what the function returns, so the loop must be traced again to carry it."""
+class _MoreToCarry(Exception):
+    """An iteration showed what the function returns, or that a dataclass changes, so the loop must be traced again."""
 
 
 class _Carried:
@@ -169,13 +175,17 @@ class _Carried:
     def __init__(self, variables: Variables, excluded: Iterable[str] = ()) -> None:
         self.variables = variables
         self.before = variables.save() | dict.fromkeys(excluded, UNBOUND)
+        self.opened: set[Path] = set()  # The dataclasses that change. Others keep their compile-time numbers.
 
     def numbers(self, state: State) -> list[Any]:
-        return [x for name, value in self.before.items() if value is not UNBOUND for x in numbers_in(state[name])]
+        bound = [name for name, value in self.before.items() if value is not UNBOUND]
+        return [number for name in bound for number in numbers_in(state[name], self.opened, (name,))]
 
     def enter(self, numbers: Iterable[Any]) -> None:
         source = iter(numbers)
-        self.variables.restore({name: with_numbers(value, source) for name, value in self.before.items()})
+        self.variables.restore(
+            {name: with_numbers(value, source, self.opened, (name,)) for name, value in self.before.items()}
+        )
 
     def leave(self) -> list[Any]:
         after = self.variables.save()
@@ -183,20 +193,23 @@ class _Carried:
             if value is not UNBOUND and not same_structure(value, after[name]):
                 if name == RESULT and value is NO_RESULT:
                     self.before[name] = placeholder(after[name])
-                    raise _ResultFound
+                    raise _MoreToCarry
                 raise FusileError(
                     f"{display_name(name)} is {value!r} before the loop, but {after[name]!r} after an iteration"
                 )
+            if value is not UNBOUND and not (changed := changed_records(value, after[name], (name,))) <= self.opened:
+                self.opened |= changed
+                raise _MoreToCarry
         return self.numbers(after)
 
     def run(self, loop: Callable[[list[Any]], list[Any]]) -> None:
         """Build `loop(initial numbers)`, and bind the names to what it gives."""
         try:
             return self.enter(loop(self.numbers(self.before)))
-        except _ResultFound:
+        except _MoreToCarry:
             return self.run(loop)
         except CarriedTypeError as error:
-            names = [name for name, value in self.before.items() for _ in numbers_in(value)]
+            names = [name for name, value in self.before.items() for _ in numbers_in(value, self.opened, (name,))]
             raise FusileError(
                 f"{display_name(names[error.position])} is {error.before} before the loop, but {error.after} after an "
                 "iteration; cast it with astype"

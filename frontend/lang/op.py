@@ -68,6 +68,7 @@ class Op:
                 f"{name}: annotate the arguments as lang.Output (at least one, first) and lang.Input, or lang.InOut "
                 "for a buffer, and put compile-time parameters after a *"
             )
+        self._gives_several = count > 1 or any(each.is_list for each in self._outputs)
         if sum(each.is_list for each in self._outputs) > 1:
             raise error_at_caller(f"{name}: an op can have only one list of outputs")
 
@@ -81,9 +82,7 @@ class Op:
         from ..graph.operation import run_operation
 
         results = run_operation(self.name, lambda: call_op(self, tensors, parameters))
-        if len(self._outputs) > 1 or any(each.is_list for each in self._outputs):
-            return tuple(results)
-        return results[0] if results else None
+        return tuple(results) if self._gives_several else results[0] if results else None
 
     def bind_parameters(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Every parameter's value, in the form that the IR holds."""
@@ -134,6 +133,7 @@ class Op:
             ]
             with locating_errors(f"{self.name}: "):
                 returned = converted(self._function)(*outputs.grouped(results), *inputs.grouped(operands), **parameters)
+        builder.drop_abandoned()
         if returned is not None:
             raise FusileError("an op stores its results in its outputs, and returns nothing")
         for name, argument, output in zip(outputs.names, block.args, signature.outputs, strict=False):

@@ -17,6 +17,15 @@ from .refs import Input, Ref
 from .state import builder
 
 
+def _comparison(name: str) -> Any:
+    def compare(left: Pointer, right: Any) -> Any:
+        if not isinstance(right, Pointer):
+            raise FusileError(f"a pointer compares with a pointer, not with {right!r}; its number is p.address")
+        return builder().compare(name, left - right, 0)
+
+    return compare
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Pointer:
     """A place in memory, from `x.pointer()` or `Pointer.at`. `p[i]` loads and stores, and `p + n` moves by elements."""
@@ -53,8 +62,22 @@ class Pointer:
 
     __radd__ = __add__
 
-    def __sub__(self, count: Any) -> Pointer:
-        return self + -builder().index(builder().expression(count))
+    def __sub__(self, other: Any) -> Any:
+        if not isinstance(other, Pointer):
+            return self + -builder().index(builder().expression(other))
+        if other.dtype is not self.dtype:
+            raise FusileError(f"pointers to {self.dtype} and to {other.dtype} have no distance; cast one")
+        if other._base is self._base:
+            return self._offset - other._offset
+        return (self.address - other.address).astype(DType.int64) // self.dtype.itemsize
+
+    __eq__, __ne__ = _comparison("equal"), _comparison("not_equal")
+    __lt__, __le__ = _comparison("less"), _comparison("less_equal")
+    __gt__, __ge__ = _comparison("greater"), _comparison("greater_equal")
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> bool:
+        return isinstance(self._base, Ref) or bool(self.address)
 
     def __getitem__(self, index: Operand) -> Scalar:
         return builder().load(self._memory(), [self._moved(index)], flat=True)

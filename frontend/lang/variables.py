@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -23,6 +23,7 @@ class _Unbound:
 
 UNBOUND = _Unbound()
 State = dict[str, Any]
+Path = tuple[Any, ...]  # The positions and attribute names that lead into a value.
 
 
 def cells_of(function: Any) -> dict[str, types.CellType]:
@@ -61,50 +62,79 @@ def is_number(value: Any) -> bool:
     return isinstance(value, Scalar | bool | int | float | np.generic)
 
 
-def _parts(value: Any) -> Sequence[Any] | None:
-    if isinstance(value, tuple | list):
-        return value
+def _is_record(value: Any) -> bool:
     kind = type(value)
     is_frozen = getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
-    if is_frozen and (kind is Pointer or is_users_class(kind)):
-        return [getattr(value, field.name) for field in dataclasses.fields(value)]
+    return is_frozen and (kind is Pointer or is_users_class(kind))
+
+
+def _parts(value: Any) -> dict[Any, Any] | None:
+    """What a tuple, a list or a frozen dataclass holds. The last may have attributes besides its fields."""
+    if isinstance(value, tuple | list):
+        return dict(enumerate(value))
+    if _is_record(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)} | getattr(
+            value, "__dict__", {}
+        )
     return None
 
 
-def numbers_in(value: Any) -> list[Any]:
-    """The numbers in nested tuples, lists and frozen dataclasses."""
-    if (parts := _parts(value)) is not None:
-        return [number for item in parts for number in numbers_in(item)]
-    return [value] if is_number(value) else []
+def changed_records(first: Any, second: Any, path: Path = ()) -> set[Path]:
+    """Where two values of the same structure hold different dataclass objects. Only those have their numbers joined."""
+    if first is second:
+        return set()
+    ours, theirs = _parts(first) or {}, _parts(second) or {}
+    inner = [changed_records(ours[key], theirs[key], (*path, key)) for key in ours]
+    return ({path} if _is_record(first) else set[Path]()).union(*inner)
 
 
-def with_numbers(value: Any, numbers: Iterator[Any]) -> Any:
+def _open_parts(value: Any, opened: Container[Path], path: Path) -> dict[Any, Any] | None:
+    return None if _is_record(value) and path not in opened else _parts(value)
+
+
+def numbers_in(value: Any, opened: Container[Path] = (), path: Path = ()) -> list[Any]:
+    """The numbers in nested tuples and lists, and in the dataclasses at the `opened` paths."""
+    if (parts := _open_parts(value, opened, path)) is None:
+        return [value] if is_number(value) else []
+    return [number for key in sorted(parts) for number in numbers_in(parts[key], opened, (*path, key))]
+
+
+def with_numbers(value: Any, numbers: Iterator[Any], opened: Container[Path] = (), path: Path = ()) -> Any:
     """`value` with each of its numbers replaced."""
-    if (parts := _parts(value)) is None:
+    if (parts := _open_parts(value, opened, path)) is None:
         return next(numbers) if is_number(value) else value
-    items = [with_numbers(item, numbers) for item in parts]
+    return _rebuilt(value, {key: with_numbers(parts[key], numbers, opened, (*path, key)) for key in sorted(parts)})
+
+
+def _rebuilt(value: Any, parts: dict[Any, Any]) -> Any:
     if isinstance(value, tuple | list):
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+        return type(value)(*parts.values()) if hasattr(value, "_fields") else type(value)(parts.values())
     result = copy.copy(value)  # Its constructor has run already, and may change what it is given.
-    for field, item in zip(dataclasses.fields(value), items, strict=True):
-        object.__setattr__(result, field.name, item)
+    for name, part in parts.items():
+        object.__setattr__(result, name, part)
     return result
 
 
 def same_structure(first: Any, second: Any) -> bool:
     """Whether two values differ at most in their numbers."""
+    if first is second:
+        return True
     ours, theirs = _parts(first), _parts(second)
     if ours is not None and theirs is not None:
         alike = type(first) is type(second) or all(isinstance(each, tuple | list) for each in (first, second))
-        return alike and len(ours) == len(theirs) and all(map(same_structure, ours, theirs))
-    if is_number(first) or is_number(second):
-        return is_number(first) and is_number(second)
-    return first is second or (isinstance(first, str) and first == second)
+        return alike and ours.keys() == theirs.keys() and all(same_structure(ours[key], theirs[key]) for key in ours)
+    return (is_number(first) and is_number(second)) or (isinstance(first, str) and first == second)
 
 
 def placeholder(like: Any) -> Any:
     """Stands for a value on a path that never reads it: zeros of the same types."""
-    return with_numbers(like, map(_zero, numbers_in(like)))
+    if (parts := _parts(like)) is None or (_is_record(like) and not _is_staged(like)):
+        return _zero(like) if is_number(like) else like
+    return _rebuilt(like, {key: placeholder(part) for key, part in parts.items()})
+
+
+def _is_staged(value: Any) -> bool:
+    return isinstance(value, Scalar) or any(map(_is_staged, (_parts(value) or {}).values()))
 
 
 def _zero(like: Any) -> Any:

@@ -46,6 +46,7 @@ class CoreBuilder:
     def __init__(self, place: Block | Operation) -> None:
         """Build at the end of a block, or before an op."""
         self._scopes: list[Scope] = []
+        self._entered: list[Block] = []
         self._variables: dict[Var, Scalar] = {}
         self._expressions: dict[SSAValue, Dim] = {}
         self.mask: Scalar | None = None  # The lanes that are running. At least one is.
@@ -68,6 +69,7 @@ class CoreBuilder:
     @contextmanager
     def inside(self, scope: Scope) -> Iterator[None]:
         self._scopes.append(scope)
+        self._entered.append(scope.block)
         scope.is_open = True
         try:
             yield
@@ -91,6 +93,12 @@ class CoreBuilder:
         with self.inside(Scope(block)):
             yield lambda: block.is_empty
         block.drop_all_references()
+
+    def drop_abandoned(self) -> None:
+        """Forget the blocks that an exception left half built, whose ops would still count as users."""
+        for block in self._entered:
+            if block.parent is None:
+                block.drop_all_references()
 
     def insert(self, op: OpT) -> OpT:
         scope = self.scope

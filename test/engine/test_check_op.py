@@ -42,7 +42,7 @@ def test_right_ops_pass():
         (lambda x, factor: np.where(x == 2, 5, x * 2), r"out\[2\] is 4.0, but should be 5.0; 1 of 4 elements"),
         (lambda x, factor: x * 2 + np.nan, r"out\[0\] is 0.0, but should be nan; 4 of 4"),
         (lambda x, factor: x[None] * 2, r"shape \(4,\), but the reference's has \(1, 4\)"),
-        (lambda x, factor: (x * 2, x), "has 1 outputs, but its reference does not"),
+        (lambda x, factor: (x * 2, x), "has 1 outputs, but its reference gives 2"),
     ],
 )
 def test_a_wrong_result_fails(reference, problem):
@@ -52,7 +52,7 @@ def test_a_wrong_result_fails(reference, problem):
 
 def test_integers_are_exact_and_buffers_count():
     with pytest.raises(AssertionError, match=r"out\[0\]"):
-        check_op(scale_by, lambda x, factor: x * 2 + 1, np.array([2**60]))
+        check_op(scale_by, lambda x, factor: x * 2 + 1, np.array([2**60]), atol=0)
     with pytest.raises(AssertionError, match=r"total\[0\] is 3, but should be 0"):
         check_op(add_all, lambda total, xs: True, np.zeros(1, np.int32), [np.int32([1, 2])])
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fusile import Tensor, lang
+from fusile import Tensor, TensorType, lang
 from support import assert_same, load, outputs, random_array
 
 
@@ -21,3 +21,16 @@ def test_v1():
     assert_same(best, weights.argmax(1) + np.arange(3))
     assert_same(bits, np.array([0, 100], np.uint8))
     assert_same(state, (1 + weights / weights.sum(1, keepdims=True)).astype(np.float16), rtol=2**-10)
+
+
+@lang.op("released_step", shape=lambda state, *_: TensorType(state.dtype, []), domain="org.released")
+def step(total: lang.Output, state: lang.InOut, added: list[lang.Input], taken: list[lang.Input]):
+    state[0] += sum(x[0] for x in added) - sum(x[0] for x in taken)
+    total[()] = state[0]
+
+
+def test_v1_with_updates_lists_and_domains():
+    state = np.array([100])
+    model = load(Path(__file__).parent / "released" / "v1-updates.mlir")
+    assert outputs(model, Tensor.from_numpy(state), np.array([7, 3])) == [100 + 7 + 7 - 3]
+    assert state == [111]

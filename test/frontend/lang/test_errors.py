@@ -403,6 +403,11 @@ def too_many_inputs(x):
     return shift(x, x, amount=1)  # here
 
 
+@mistake("'x' is one tensor, but got a list", CALLS)
+def list_for_one_input(x):
+    return shift([x], amount=1)  # here
+
+
 @mistake("'amount' is missing", CALLS)
 def missing_parameter(x):
     return shift(x)  # here

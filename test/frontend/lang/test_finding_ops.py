@@ -30,12 +30,15 @@ def adding(number, name, domain=None):
     return add
 
 
-@pytest.mark.parametrize(("name", "init"), [("Imported", "from . import first"), ("Found", "")])
+@pytest.mark.parametrize(("name", "init"), [("Imported", "from .inner import first"), ("Found", "")])
 def test_a_package_offers_the_ops_of_its_modules(tmp_path, name, init):
     (tmp_path / "__init__.py").write_text(init)
     (tmp_path / "_numbers.py").write_text("THREE = 3")
     (tmp_path / "__main__.py").write_text("raise RuntimeError")
-    (tmp_path / "first.py").write_text("from ._numbers import THREE" + SOURCE.format(name=name, number="THREE"))
+    (tmp_path / "inner").mkdir()
+    (tmp_path / "inner" / "first.py").write_text(
+        "from .._numbers import THREE" + SOURCE.format(name=name, number="THREE")
+    )
     model = InferenceSession().load(onnx_model(f"y = com.a.{name}(x)"), custom_ops_path=tmp_path)
     assert outputs(model, X) == [3]
 

@@ -129,6 +129,39 @@ def test_a_frozen_dataclass_is_carried_and_merged():
     assert_same(run(best, x), np.float32([x.max(), x.argmax()]))
 
 
+def test_a_dataclass_merges_all_its_attributes_and_stays_static_if_it_does_not_change():
+    @dataclasses.dataclass(frozen=True)
+    class Square:
+        side: object
+
+        def __post_init__(self):
+            object.__setattr__(self, "area", self.side * self.side)
+
+    @lang.op("areas", shape=lambda x: x)
+    def areas(out: lang.Output, x: lang.Input):
+        fixed, total = Square(2), 0
+        for i in range(x.shape[0]):
+            fixed, chosen = (fixed, Square(2)) if x[i] > 1 else (fixed, Square(3))
+            total += chosen.area + sum(lang.static_range(fixed.area))
+            out[i] = total
+
+    assert run(areas, np.arange(4)).tolist() == [15, 30, 40, 50]
+
+
+def test_pointers_compare_and_subtract():
+    @lang.op("compare_pointers", shape=lambda x: TensorType(x.dtype, [5]))
+    def compare_pointers(out: lang.Output, x: lang.Input):
+        here, end, total = x.pointer(), x.pointer() + x.size, 0
+        while here != end:
+            total += here[0]
+            here += 1
+        same = lang.Pointer.at(x.pointer(2).address, x.dtype)
+        out[0], out[1], out[2], out[3] = total, end - same, same == x.pointer(2), same < x.pointer(1)
+        out[4] = (1 if same else 0) + (10 if lang.Pointer.at(x[0], x.dtype) else 0)
+
+    assert run(compare_pointers, np.arange(7), shapes=[["n"]]).tolist() == [21, 5, 1, 0, 1]
+
+
 def elementwise(function):
     @lang.op("escape", shape=lambda x: x)
     def escape(out: lang.Output, x: lang.Input):
@@ -201,7 +234,7 @@ def test_what_would_end_llvms_process_is_an_error_at_the_line(function, reason):
 
 def test_assembly_that_calls_a_missing_function_is_an_error():
     call = "call no_such_function@PLT" if host_target().is_x86 else "bl no_such_function"
-    with pytest.raises(FusileError, match="cannot be linked"):
+    with pytest.raises(FusileError, match=r"test_low_level\.py:\d+: escape: .*not found.*no_such_function"):
         run(elementwise(lambda v: asm(call, "=r,0", v.dtype, v)), np.int32([1]))
 
 
