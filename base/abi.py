@@ -10,7 +10,7 @@ from .limits import ALIGNMENT, MAX_RANK, MAX_THREADS
 
 ENTRY_POINT = "fusile_run"
 POOL_ENTRY_POINT = "fusile_parallel_for"
-SERVICES_VERSION = 1
+SERVICES_VERSION = 2
 ERROR_BYTES = 2048
 
 
@@ -35,6 +35,10 @@ class Services(ctypes.Structure):
         ("parallel_for", ctypes.c_void_p),  # void (pool, void (*task)(closure, index, worker), closure, count)
         ("allocate", ctypes.c_void_p),  # void* (alignment, bytes)
         ("release", ctypes.c_void_p),  # void (pointer)
+        # For a GPU. They have the signatures of CUDA's own functions, so that on hardware they can be those.
+        ("launch", ctypes.c_void_p),  # cuLaunchKernel
+        ("copy_to_host", ctypes.c_void_p),  # cuMemcpyDtoHAsync
+        ("synchronize", ctypes.c_void_p),  # cuStreamSynchronize
     )
 
 
@@ -48,6 +52,10 @@ class CallState(ctypes.Structure):
         ("workspace_bytes", ctypes.c_int64),
         ("failed_check", ctypes.c_int64),  # The status word: 1 + the number of a kernel's failed check.
         ("failed_value", ctypes.c_int64),
+        ("stream", ctypes.c_void_p),
+        ("functions", ctypes.c_void_p),  # The driver's handle for each of the PTX's entries.
+        ("device_status", ctypes.c_void_p),  # Two words like the above, on the GPU. They must be 0 before a call.
+        ("driver_error", ctypes.c_int64),  # What a GPU service returned, if that is why the call failed.
         ("error", ctypes.c_char * ERROR_BYTES),
     )
 

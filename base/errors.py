@@ -14,7 +14,7 @@ from types import FrameType, TracebackType
 _ROOT = os.path.dirname(os.path.dirname(__file__))
 _OWN_FOLDERS = tuple(
     os.path.join(_ROOT, folder, "")
-    for folder in ("base", "ir", "passes", "codegen", "runtime", "frontend", "library", "engine", "tools")
+    for folder in ("base", "ir", "passes", "codegen", "runtime", "simulator", "frontend", "library", "engine", "tools")
 )
 
 

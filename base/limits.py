@@ -17,3 +17,14 @@ MAX_THREADS = 1024
 
 # Sizes and offsets are signed 64-bit numbers, with room left for sums of them.
 MAX_TENSOR_BYTES = 2**56
+
+# Of every GPU from sm_80 on.
+WARP_SIZE = 32
+MAX_BLOCK_THREADS = 1024
+MAX_BLOCK = (1024, 1024, 64)
+MAX_GRID = (2**31 - 1, 65535, 65535)
+MAX_STATIC_SHARED_BYTES = 48 * 1024
+# Kernels take it that a tensor in a GPU's memory starts at a multiple of this.
+GPU_ALIGNMENT = 16
+# How many of a GPU's threads can have scratch memory of their own at a time.
+GPU_SCRATCH_THREADS = 2048

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .errors import FusileError
 
@@ -11,7 +11,7 @@ _KIB = 1024
 
 @dataclass(frozen=True)
 class Target:
-    """A CPU to compile for. Kernels derive their tile sizes from it."""
+    """A CPU or a GPU to compile for. Kernels derive their tile sizes from it."""
 
     name: str
     triple: str
@@ -21,6 +21,8 @@ class Target:
     l1_bytes: int = 32 * _KIB
     l2_bytes: int = 512 * _KIB
     is_gpu: bool = False
+    capability: int = 0  # A GPU's compute capability, as in 86 for sm_86.
+    shared_bytes: int = 0  # The most shared memory that one block of a GPU can have.
 
     @property
     def is_x86(self) -> bool:
@@ -50,6 +52,15 @@ _X86 = "x86_64-unknown-linux-gnu"
 _V3 = frozenset({"avx", "avx2", "fma", "f16c", "bmi", "bmi2"})
 _V4 = _V3 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
 
+
+def _gpu(name: str, shared_kib: int) -> Target:
+    capability = int(name.removeprefix("sm_").removesuffix("a"))
+    features = frozenset({"ptx80" if capability <= 90 else "ptx87"})
+    return Target(
+        name, "nvptx64-nvidia-cuda", name, features, is_gpu=True, capability=capability, shared_bytes=shared_kib * _KIB
+    )
+
+
 NAMED_TARGETS = {
     target.name: target
     for target in (
@@ -57,6 +68,9 @@ NAMED_TARGETS = {
         Target("x86-64-v3", _X86, "x86-64-v3", _V3),
         Target("x86-64-v4", _X86, "x86-64-v4", _V4, l2_bytes=1024 * _KIB),
         Target("aarch64", "aarch64-unknown-linux-gnu", "generic", frozenset({"neon"}), l1_bytes=64 * _KIB),
+        *(_gpu(name, 163) for name in ("sm_80", "sm_87")),
+        *(_gpu(name, 99) for name in ("sm_86", "sm_89", "sm_120")),
+        *(_gpu(name, 227) for name in ("sm_90", "sm_90a", "sm_100", "sm_100a")),
     )
 }
 
@@ -65,3 +79,11 @@ def named_target(name: str) -> Target:
     if name not in NAMED_TARGETS:
         raise FusileError(f"unknown target {name!r}; the targets are host, {', '.join(NAMED_TARGETS)}")
     return NAMED_TARGETS[name]
+
+
+def gpu_target(capability: int, shared_bytes: int) -> Target:
+    """The target for a GPU that a driver describes. The driver compiles PTX for any later capability too."""
+    known = [each for each in NAMED_TARGETS.values() if 0 < each.capability <= capability and each.name[-1] != "a"]
+    if not known:
+        raise FusileError(f"this GPU is sm_{capability}, but Fusile needs sm_80 (Ampere) or later")
+    return replace(max(known, key=lambda each: each.capability), shared_bytes=shared_bytes)
