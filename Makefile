@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format docs bench
+.PHONY: demo test test-long lint format docs bench
 
 demo: .venv/has-core
 	$(BIN)/python examples/transformer_block.py
@@ -10,6 +10,9 @@ demo: .venv/has-core
 test: .venv/has-test
 	$(BIN)/lit --succinct --verbose test/lit
 	$(BIN)/pytest --quiet --numprocesses auto
+
+test-long: .venv/has-test
+	$(BIN)/pytest --quiet --numprocesses auto -m long
 
 lint: .venv/has-test .venv/has-lint
 	$(BIN)/ruff check .
