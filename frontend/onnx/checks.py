@@ -50,15 +50,17 @@ def _is_outdated(name: str, opset: int) -> bool:
 def check_operators(graph: onnx.GraphProto) -> None:
     """Name every unsupported operator at once, so that the user learns the whole cost."""
     first: dict[str, str] = {}
+    hints: dict[str, None] = {}
     for node in graph.node:
         if not is_standard(node) and (problem := _missing_op(node)) is not None:
             title = node.op_type if node.domain in _STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
-            first.setdefault(title, f"first at node {name_of(node)!r}{problem}")
+            first.setdefault(title, name_of(node))
+            hints[problem] = None
     if first:
-        listed = ", ".join(f"{title} ({where})" for title, where in first.items())
+        listed = ", ".join(f"{title} (first at node {name!r})" for title, name in first.items())
         raise FusileError(
             f"unsupported ONNX operator{'s' * (len(first) > 1)}: {listed}; docs/onnx.md lists those that work, "
-            "and custom_ops_path or --custom-ops adds your own"
+            f"and custom_ops_path or --custom-ops adds your own{''.join(hints)}"
         )
     if graph.sparse_initializer:
         raise FusileError("sparse initializers are not supported")
