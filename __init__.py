@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from . import lang, library, ops, testing
     from .base.dtypes import DType
     from .base.errors import FusileError
+    from .engine.context import DeviceContext
     from .engine.model import Model
     from .engine.session import InferenceSession
     from .frontend.graph.graph import Graph
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from .ir.types import BufferType, TensorType
     from .runtime.devices import CPU, Accelerator, accelerator_count
     from .runtime.tensor import Tensor
+    from .simulator.device import Simulator
 
 __version__ = "0.1.0"
 
@@ -27,10 +29,12 @@ _HOMES = {
     "BufferValue": "frontend.graph.value:BufferValue",
     "CPU": "runtime.devices:CPU",
     "DType": "base.dtypes:DType",
+    "DeviceContext": "engine.context:DeviceContext",
     "FusileError": "base.errors:FusileError",
     "Graph": "frontend.graph.graph:Graph",
     "InferenceSession": "engine.session:InferenceSession",
     "Model": "engine.model:Model",
+    "Simulator": "simulator.device:Simulator",
     "Tensor": "runtime.tensor:Tensor",
     "TensorType": "ir.types:TensorType",
     "TensorValue": "frontend.graph.value:TensorValue",
@@ -43,8 +47,9 @@ _HOMES = {
 }
 
 __all__ = [
-    "CPU", "Accelerator", "BufferType", "BufferValue", "DType", "FusileError", "Graph", "InferenceSession", "Model",
-    "Tensor", "TensorType", "TensorValue", "accelerator_count", "dim", "lang", "library", "ops", "testing",
+    "CPU", "Accelerator", "BufferType", "BufferValue", "DType", "DeviceContext", "FusileError", "Graph",
+    "InferenceSession", "Model", "Simulator", "Tensor", "TensorType", "TensorValue", "accelerator_count", "dim", "lang",
+    "library", "ops", "testing",
 ]  # fmt: skip
 
 

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
-import numpy as np
-
-from ..base.arrays import Array, densified, is_dense
 from ..base.errors import FusileError, suggest
+from ..runtime.devices import CPU, Device
 from ..runtime.executable import Executable
+from ..runtime.gpu.executable import CapturedCall, GpuExecutable
+from ..runtime.gpu.streams import Stream
+from ..runtime.gpu.tensors import GpuTensor
 from ..runtime.tensor import Tensor
+from .model_inputs import InputInfo, as_input, inputs_inside_buffers
 
 
 @dataclass(frozen=True)
@@ -26,19 +27,12 @@ class KernelInfo:
         return f"{self.name} ({', '.join(self.ops)})"
 
 
-@dataclass(frozen=True, eq=False)
-class InputInfo:
-    name: str
-    is_buffer: bool
-    default: Array | None
-
-
 class Model:
     """Made by `InferenceSession.load`. It serves every size of its symbolic dimensions, from any number of threads."""
 
     def __init__(
         self,
-        executable: Executable,
+        executable: Executable | GpuExecutable,
         inputs: Sequence[InputInfo],
         output_names: Sequence[str],
         kernels: Sequence[KernelInfo],
@@ -46,6 +40,7 @@ class Model:
     ) -> None:
         self._executable, self._inputs, self._explanation = executable, list(inputs), explanation
         self._has_buffers = any(each.is_buffer for each in inputs)
+        self.device: Device = executable.gpu.device if isinstance(executable, GpuExecutable) else CPU()
         self.input_names = [each.name for each in inputs]
         self.output_names = list(output_names)
         self.kernels = list(kernels)
@@ -64,12 +59,36 @@ class Model:
         return self._explanation
 
     def execute(self, *inputs: Any) -> list[Tensor]:
-        """Run on `Tensor`s, NumPy arrays or DLPack objects, given in order or as one dict by name."""
-        values = self._in_order(inputs)
-        arrays = [_as_array(info, value) for info, value in zip(self._inputs, values, strict=True)]
+        """Run on `Tensor`s, NumPy arrays or DLPack objects, given in order or as one dict by name.
+
+        On a GPU it may return before the work is done. Whatever uses an output waits for it.
+        """
+        return self._execute(inputs, None)
+
+    def _execute(self, inputs: Sequence[Any], stream: Stream | None) -> list[Tensor]:
+        tensors, executable = self._on_device(inputs), self._executable
         if self._has_buffers:
-            self._separate_from_buffers(arrays)
-        return [Tensor(array) for array in self._executable(arrays)]
+            for position in inputs_inside_buffers(self._inputs, tensors):
+                tensors[position] = tensors[position]._copy()
+        if isinstance(executable, GpuExecutable):
+            return [*executable(cast("list[GpuTensor]", tensors), stream or executable.gpu.stream)]
+        return [Tensor(array) for array in executable([tensor._array for tensor in tensors])]
+
+    def capture(self, *inputs: Any) -> Replay:
+        """Record a call, without running it. On a GPU all its launches then replay as one CUDA graph.
+
+        It takes what `execute` takes. To change an input, copy into its tensor in the replay's `inputs`.
+        """
+        tensors = self._on_device(inputs)
+        for position in inputs_inside_buffers(self._inputs, tensors):
+            raise FusileError(f"cannot capture: input {self.input_names[position]!r} shares memory with a buffer")
+        if isinstance(self._executable, GpuExecutable):
+            return Replay(tensors, CapturedCall(self._executable, cast("list[GpuTensor]", tensors)))
+        return Replay(tensors, lambda: self.execute(*tensors))
+
+    def _on_device(self, inputs: Sequence[Any]) -> list[Tensor]:
+        values = self._in_order(inputs)
+        return [as_input(info, value, self.device) for info, value in zip(self._inputs, values, strict=True)]
 
     def _in_order(self, inputs: Sequence[Any]) -> Sequence[Any]:
         by_name = len(inputs) == 1 and isinstance(inputs[0], Mapping)
@@ -90,41 +109,13 @@ class Model:
             raise FusileError(f"missing input {', '.join(map(repr, missing))}; the model takes {names}")
         return [given.get(each.name, each.default) for each in self._inputs]
 
-    def _separate_from_buffers(self, arrays: list[Array]) -> None:
-        """Compiled code takes it that nothing else changes when it writes a buffer."""
-        spans = sorted((x.ctypes.data, x.nbytes, position) for position, x in enumerate(arrays) if x.nbytes)
-        for number, (start, size, first) in enumerate(spans):
-            for other_start, _, second in itertools.islice(spans, number + 1, None):
-                if other_start >= start + size:
-                    break
-                plain = [position for position in (first, second) if not self._inputs[position].is_buffer]
-                if not plain:
-                    names = sorted(self._inputs[position].name for position in (first, second))
-                    raise FusileError(f"the buffers {names[0]!r} and {names[1]!r} share memory")
-                if len(plain) == 1:
-                    arrays[plain[0]] = arrays[plain[0]].copy()
 
+class Replay:
+    """Made by `Model.capture`. A call runs the model on what `inputs` hold then."""
 
-def _as_array(info: InputInfo, value: Any) -> Array:
-    if info.is_buffer:
-        array = value.to_numpy() if isinstance(value, Tensor) else None
-        if array is None or not is_dense(array) or not array.flags.writeable:
-            found = f"it is a {type(value).__name__}" if array is None else "it is strided, unaligned or read-only"
-            raise FusileError(
-                f"input {info.name!r} is updated in place, so it must be a dense, writable Tensor, but {found}"
-            )
-        return array
-    try:
-        if isinstance(value, np.ndarray | np.generic):
-            value = Tensor(np.asarray(value))
-        elif not isinstance(value, Tensor):
-            if not hasattr(value, "__dlpack__"):
-                raise FusileError(
-                    f"expected a Tensor, a NumPy array or a DLPack object, but got {type(value).__name__}"
-                )
-            value = Tensor.from_dlpack(value)
-        return densified(value.to_numpy())
-    except FusileError as error:
-        raise FusileError(f"input {info.name!r}: {error}") from None
-    except MemoryError:
-        raise FusileError(f"out of memory: input {info.name!r} is strided, and too large to copy") from None
+    def __init__(self, inputs: list[Tensor], run: Callable[[], Sequence[Tensor]]) -> None:
+        self.inputs, self._run = tuple(inputs), run
+
+    def __call__(self) -> list[Tensor]:
+        """The outputs, which the next call may overwrite."""
+        return list(self._run())

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..base.errors import FusileError
 from ..base.limits import MAX_THREADS
-from ..runtime.devices import CPU, Device
+from ..runtime.devices import CPU, Device, GpuDevice
 from .model import Model
 
 
@@ -17,7 +17,7 @@ class InferenceSession:
 
     def __init__(self, devices: Sequence[Device] | None = None, num_threads: int | None = None) -> None:
         chosen = [CPU()] if devices is None else devices
-        if not isinstance(chosen, list | tuple) or len(chosen) != 1 or not isinstance(chosen[0], Device):
+        if not isinstance(chosen, list | tuple) or len(chosen) != 1 or not isinstance(chosen[0], CPU | GpuDevice):
             raise FusileError(f"devices must be a list of one device, such as [CPU()], but it is {devices!r}")
         threads = min(len(os.sched_getaffinity(0)), MAX_THREADS) if num_threads is None else num_threads
         if isinstance(threads, bool) or not hasattr(threads, "__index__") or not 1 <= threads <= MAX_THREADS:
@@ -41,13 +41,14 @@ class InferenceSession:
         element unwritten makes `execute` fail, with the kernel's line.
         """
         # The compiler is imported only when something has to be compiled.
-        from ..codegen.machine import host_target
         from ..passes.pipeline import with_checks
-        from .loading import build_model
+        from .loading import build_model, target_of
         from .sources import import_source
         from .user_code import load_ops
 
         if custom_ops_path is not None:
             load_ops(custom_ops_path)
         passes = with_checks(pipeline) if checked else pipeline
-        return build_model(import_source(source, input_shapes), host_target(), self.num_threads, passes)
+        (device,) = self.devices
+        target = target_of(device)
+        return build_model(import_source(source, input_shapes), target, self.num_threads, passes, device=device)

@@ -2,9 +2,18 @@
 
 from __future__ import annotations
 
+import threading
 from dataclasses import dataclass
+from functools import cache
 
 from ..base.errors import FusileError
+from ..base.target import gpu_target
+from .gpu.cuda import CudaDriver
+from .gpu.cuda_api import device_count
+from .gpu.gpu import Gpu
+
+_opened: dict[GpuDevice, Gpu] = {}
+_opening = threading.Lock()
 
 
 class Device:
@@ -16,21 +25,78 @@ class CPU(Device):
     """The machine's own memory and cores."""
 
 
+class GpuDevice(Device):
+    """A device that runs PTX. Equal ones share their memory and their default stream."""
+
+    def _open(self) -> Gpu:
+        raise NotImplementedError
+
+    def free_cached_memory(self) -> None:
+        """Give the driver back the memory that Fusile keeps for reuse."""
+        gpu = gpu_of(self)
+        gpu.collect()
+        gpu.pool.free_idle()
+
+
 @dataclass(frozen=True)
-class Accelerator(Device):
-    """A GPU. The compiler has no GPU back end, so none can be opened."""
+class Accelerator(GpuDevice):
+    """An NVIDIA GPU, by its number in CUDA's order."""
 
     index: int = 0
 
     def __post_init__(self) -> None:
-        raise FusileError(f"there is no accelerator {self.index}: Fusile compiles only for the CPU; use CPU()")
+        if isinstance(self.index, bool) or not hasattr(self.index, "__index__"):
+            raise FusileError(f"an accelerator's index must be an integer, but it is {self.index!r}")
+        count, problem = _census()
+        if not 0 <= self.index < count:
+            reason = f"the machine has {count}, numbered from 0" if count else f"{problem}. Use CPU() or Simulator()"
+            raise FusileError(f"there is no accelerator {self.index}: {reason}")
+
+    def _open(self) -> Gpu:
+        driver = CudaDriver(int(self.index))
+        return Gpu(self, driver, gpu_target(driver.capability, driver.shared_bytes))
+
+
+@cache
+def _census() -> tuple[int, str]:
+    """The number of GPUs, and what to say if that is 0."""
+    try:
+        return device_count(), "the NVIDIA driver finds no GPU"
+    except FusileError as error:
+        return 0, str(error)
 
 
 def accelerator_count() -> int:
-    """How many accelerators a model can run on. The compiler has no GPU back end, so there are none."""
-    return 0
+    """How many NVIDIA GPUs the machine has. Without a working driver it is 0, and `fusile doctor` says why."""
+    return _census()[0]
 
 
 def present_devices() -> list[Device]:
-    """Every device that can run a model here."""
-    return [CPU(), *map(Accelerator, range(accelerator_count()))]
+    """The CPU, and every GPU that can run a model."""
+    return [CPU(), *filter(_opens, map(Accelerator, range(accelerator_count())))]
+
+
+def _opens(device: GpuDevice) -> bool:
+    try:
+        gpu_of(device)
+    except FusileError:  # It is too old, or another process has it to itself.
+        return False
+    return True
+
+
+def gpu_of(device: GpuDevice) -> Gpu:
+    if device not in _opened:
+        with _opening:
+            if device not in _opened:
+                _opened[device] = device._open()
+    return _opened[device]
+
+
+def simulated_gpus() -> list[Gpu]:
+    """Those opened so far, in order."""
+    return [gpu for gpu in _opened.copy().values() if gpu.is_simulated]
+
+
+def check_device(device: object) -> None:
+    if not isinstance(device, CPU | GpuDevice):
+        raise FusileError(f"expected a device such as CPU(), Accelerator() or Simulator(), but got {device!r}")

@@ -16,7 +16,7 @@ from .loader import LoadedObject
 from .services import release
 
 # ctypes releases the GIL for the length of the call.
-_Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 
 
 class _OutputMemory:
@@ -53,7 +53,7 @@ class Executable:
 
     def __init__(self, object_file: bytes, constants: Sequence[Array], output_count: int, services: Services) -> None:
         self._code = LoadedObject(object_file, ENTRY_POINT)
-        self._entry = _Entry(self._code.address)
+        self._entry = Entry(self._code.address)
         self._constants = [densified(array) for array in constants]
         self._table = (ctypes.c_void_p * len(constants))(*(array.ctypes.data for array in self._constants))
         self._output_count, self._services = output_count, services

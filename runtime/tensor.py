@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
-from ..base.arrays import Array
+from ..base.arrays import Array, densified, is_dense
 from ..base.dtypes import DType
 from ..base.errors import FusileError
-from .devices import CPU, Device
+from . import dlpack
+from .devices import CPU, Device, GpuDevice, check_device, gpu_of
+from .gpu.memory import Block
 
 
 class Tensor:
     """Elements in a device's memory. On the CPU it shares them with NumPy, in both directions."""
 
     __slots__ = ("_array",)
+
+    # Where streams reach the elements: on a GPU, or in pinned memory.
+    _block: Block | None = None
 
     def __init__(self, array: Array) -> None:
         if not isinstance(array, np.ndarray | np.generic):
@@ -30,10 +36,20 @@ class Tensor:
 
     @staticmethod
     def from_dlpack(source: Any) -> Tensor:
-        """A tensor over the memory of any object that speaks DLPack."""
+        """A tensor over the memory of any object that speaks DLPack, on the CPU or a GPU.
+
+        A GPU's tensor that is strided or not aligned to 16 bytes is copied, and the copy is read-only.
+        """
+        from .gpu.exchange import borrowed_tensor, gpu_holding
+
+        if isinstance(source, Tensor):
+            return source
         try:
             # PyTorch can hold a pending negation in a flag, which its DLPack export drops.
-            return Tensor(np.from_dlpack(source.resolve_neg() if hasattr(source, "resolve_neg") else source))
+            plain = source.resolve_neg() if hasattr(source, "resolve_neg") else source
+            if (gpu := gpu_holding(plain)) is not None:
+                return borrowed_tensor(gpu, plain)
+            return Tensor(dlpack.host_array(dlpack.capsule_of(plain)))
         except (BufferError, RuntimeError, TypeError, AttributeError, ValueError) as error:
             raise FusileError(f"cannot take a {type(source).__name__} through DLPack: {error}") from None
 
@@ -49,23 +65,64 @@ class Tensor:
     def device(self) -> Device:
         return CPU()
 
+    @property
+    def data_ptr(self) -> int:
+        """The address of the first element on the tensor's device. Keep the tensor for as long as that is used."""
+        return self._array.ctypes.data
+
+    @property
+    def _nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def _is_writable(self) -> bool:
+        return self._array.flags.writeable
+
+    @property
+    def _is_updatable(self) -> bool:
+        """Whether compiled code can write the elements where they are."""
+        return is_dense(self._array) and self._is_writable
+
     def to(self, device: Device) -> Tensor:
-        """The tensor on a device: itself, if it is already there."""
-        if not isinstance(device, CPU):
-            raise FusileError(f"expected a device such as CPU(), but got {device!r}")
-        return self
+        """The tensor on a device: itself, if it is already there, and otherwise a copy."""
+        from .gpu.tensors import GpuTensor
+
+        check_device(device)
+        if device == self.device:
+            return self
+        if not isinstance(device, GpuDevice):
+            return Tensor(self._host_copy())
+        gpu = gpu_of(device)
+        try:
+            array = densified(self.to_numpy())
+        except MemoryError:
+            raise FusileError("out of memory: the tensor is strided, and too large to copy") from None
+        return GpuTensor(gpu, gpu.upload(array, gpu.stream), self.dtype, self.shape)
 
     def to_numpy(self) -> Array:
+        """The elements, once the work enqueued on them is done. From a GPU's own memory it is a copy."""
         return self._array
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self._array, dtype, copy=copy)
+    def _host_copy(self) -> Array:
+        return np.array(self.to_numpy(), order="C")
 
-    def __dlpack__(self, **options: Any) -> Any:
-        return self._array.__dlpack__(**options)
+    def _copy(self) -> Tensor:
+        return Tensor(self._host_copy())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.to_numpy(), dtype, copy=copy)
+
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        if stream not in (None, -1) or (dl_device is not None and tuple(dl_device) != (dlpack.HOST, 0)):
+            raise BufferError("the tensor is on the CPU, so it has no stream and goes to no other device")
+        array = self._host_copy() if copy else self.to_numpy()
+        return dlpack.to_capsule(array, (dlpack.HOST, 0), max_version, is_copy=bool(copy))
 
     def __dlpack_device__(self) -> tuple[Any, int]:
-        return self._array.__dlpack_device__()
+        return dlpack.HOST, 0
 
     def __repr__(self) -> str:
-        return f"Tensor({np.array2string(self._array, prefix='Tensor(')}, dtype={self.dtype}, device={self.device})"
+        elements = np.array2string(self.to_numpy(), prefix="Tensor(")
+        return f"Tensor({elements}, dtype={self.dtype}, device={self.device})"

@@ -1,0 +1,1 @@
+"""A GPU's memory, streams and programs, on top of one driver protocol."""

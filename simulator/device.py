@@ -1,0 +1,42 @@
+"""The simulator as a device."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass, fields
+
+from ..base.errors import FusileError
+from ..base.target import NAMED_TARGETS
+from ..runtime.devices import GpuDevice
+from ..runtime.gpu.gpu import Gpu
+
+
+@dataclass(frozen=True)
+class Simulator(GpuDevice):
+    """A GPU of the `target` kind, simulated on the CPU. It executes the PTX that an accelerator would get.
+
+    With `checks` it reports stray accesses, races and misused barriers, at the kernel's line.
+    """
+
+    target: str = "sm_80"
+    _: KW_ONLY
+    checks: bool = True
+    memory_bytes: int = 8 * 2**30
+
+    def __post_init__(self) -> None:
+        gpus = [name for name, target in NAMED_TARGETS.items() if target.is_gpu]
+        if self.target not in gpus:
+            raise FusileError(f"cannot simulate {self.target!r}; the GPU targets are {', '.join(gpus)}")
+        if not isinstance(self.checks, bool):
+            raise FusileError(f"checks must be True or False, but it is {self.checks!r}")
+        if type(self.memory_bytes) is not int or self.memory_bytes <= 0:
+            raise FusileError(f"memory_bytes must be a positive integer, but it is {self.memory_bytes!r}")
+
+    def __repr__(self) -> str:
+        changed = [each.name for each in fields(self) if getattr(self, each.name) != each.default]
+        return f"Simulator({', '.join(f'{name}={getattr(self, name)!r}' for name in changed)})"
+
+    def _open(self) -> Gpu:
+        from .driver import SimulatedDriver
+
+        target = NAMED_TARGETS[self.target]
+        return Gpu(self, SimulatedDriver(target, self.memory_bytes, self.checks), target, is_simulated=True)
