@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ..base.dtypes import DType
+from ..ir import kernel
+from ..ir.attributes import type_of
 from ..ir.expr import Dim, Expr, leaves, linear_in
 from ..ir.text import LANE
 from .expressions import Expressions
@@ -16,13 +18,13 @@ from .llvm import I8, I32, I64, POINTER, VOID, Emitter, Value, filled, ir, lanes
 class Access:
     expressions: Expressions
     base: Value
-    offset: Dim
-    dtype: DType
+    op: kernel.AccessOp
     lanes: int
     mask: Value | None
 
     def __post_init__(self) -> None:
         self.emit: Emitter = self.expressions.emitter
+        self.offset, self.dtype = self.op.index.results[0], type_of(self.op.ref).dtype
         self.element = I8 if self.dtype is DType.bool else value_type(self.dtype)
         self.type = vector_of(self.element, self.lanes)
         self.align = self.dtype.itemsize
@@ -39,6 +41,10 @@ class Access:
         self._by_stride(
             lambda first: self._store_neighbours(stored, first), lambda *line: self._store_apart(stored, *line)
         )
+
+    def prefetch(self) -> None:
+        """For reading, into the second-level cache, of data."""
+        self.emit.intrinsic("prefetch", [self.address(self.offset), I32(0), I32(2), I32(1)], VOID)
 
     def atomic(self, kind: str | None, values: Sequence[Value]) -> Value:
         """A `kernel.atomic` of a kind, or else a compare-and-exchange, which LLVM has for integers only."""
@@ -63,9 +69,15 @@ class Access:
         if not isinstance(stride, Expr):
             return apart(first, I64(stride))
         # A stride from a size that broadcasts at run time is nearly always 1.
-        emit, step, results = self.emit, self.expressions(stride), []
-        with emit.if_else(emit.icmp_signed("==", step, I64(1))) as arms:
-            for arm, build in zip(arms, (lambda: neighbours(first), lambda: apart(first, step)), strict=True):
+        step = self.expressions(stride)
+        return self._either(
+            self.emit.icmp_signed("==", step, I64(1)), lambda: neighbours(first), lambda: apart(first, step)
+        )
+
+    def _either(self, condition: Value, *builds: Callable[[], Value]) -> Value:
+        emit, results = self.emit, []
+        with emit.if_else(condition, likely=True) as arms:
+            for arm, build in zip(arms, builds, strict=True):
                 with arm:
                     results.append((build(), emit.block))
         if results[0][0] is None:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 import subprocess
 import sys
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import ModuleOp
 
 from ..base.errors import LocatedError
 from ..base.target import Target
@@ -19,21 +19,20 @@ from ..ir.attributes import scalar_of
 from ..ir.locations import describe, quote
 from . import machine
 from .escapes import emit_escape
-from .kernels import emit_kernel
+from .gpu.launches import DeviceModule, emit_launcher
 from .llvm import POINTER, VOID, Emitter, ir, value_type
 from .scalars import RULES
+from .tasks import emit_kernel
 
 _ENTRY = "trial"
 _NOISE = ("LLVM ERROR: ", "error: ", "RuntimeError: ")
 
 
-def check_escapes(module: ModuleOp, target: Target) -> None:
+def check_escapes(codes: Sequence[kernel.FuncOp], target: Target) -> None:
     escapes = {
-        code: found
-        for code in kernel.kernels_of(module).values()
-        if (found := [op for op in code.walk() if isinstance(op, kernel.EscapeOp)])
+        code: found for code in codes if (found := [op for op in code.walk() if isinstance(op, kernel.EscapeOp)])
     }
-    if not escapes or not (problem := _failure(_kernels(list(escapes)), target)):
+    if not escapes or not (problem := _failure(_kernels(list(escapes), target), target)):
         return
     every = [op for found in escapes.values() for op in found]
     # If each compiles alone, the fault lies in how they meet, as when a label is defined twice.
@@ -43,10 +42,14 @@ def check_escapes(module: ModuleOp, target: Target) -> None:
     raise LocatedError(f"{describe(culprit)}: LLVM cannot compile {what} for {target.name}: {problem}{quote(culprit)}")
 
 
-def _kernels(codes: list[kernel.FuncOp]) -> str:
-    module = ir.Module()
+def _kernels(codes: list[kernel.FuncOp], target: Target) -> str:
+    module, device = ir.Module(), DeviceModule(target)
     for code in codes:
-        emit_kernel(module, code, distinct_arguments=False).linkage = ""
+        if target.is_gpu:
+            emit_launcher(module, device, code, distinct_arguments=False)
+        else:
+            emit_kernel(module, code, distinct_arguments=False).linkage = ""
+    module = device.llvm if target.is_gpu else module
     Emitter(module, _ENTRY, VOID, [], exported=True).ret_void()
     return str(module)
 
@@ -91,6 +94,8 @@ def _failure(text: str, target: Target) -> str | None:
     telling = next((line for line in lines if any(mark in line for mark in _NOISE[:2])), lines[0] if lines else "")
     for mark in _NOISE:
         telling = telling.rpartition(mark)[2]
+    if "Cannot select" in telling:
+        return "the target has no such instruction"
     if "don't have an asm parser" in telling:
         return "llvmlite can assemble only for the architecture that it runs on"
     return telling.strip()[:300] or "it crashes"

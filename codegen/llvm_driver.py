@@ -23,8 +23,9 @@ class Optimised:
 
     def __init__(self, text: str, triple: str, cpu: str, features: str) -> None:
         initialize()
+        is_gpu = triple.startswith("nvptx")
         self._machine = llvm.Target.from_triple(triple).create_target_machine(
-            cpu=cpu, features=features, opt=2, reloc="pic", codemodel="small"
+            cpu=cpu, features=features, opt=2, reloc="default" if is_gpu else "pic", codemodel="small"
         )
         self._context = llvm.create_context()
         # The parser fills in alignments from the layout, so it must be known by then.
@@ -32,9 +33,10 @@ class Optimised:
         self._module = llvm.parse_assembly(text, self._context)
         self._module.triple = triple
         self._module.verify()
-        # The IR is already vectorised and unrolled where that pays.
-        options = llvm.create_pipeline_tuning_options(speed_level=1)
-        options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+        # The IR is already vectorised, and for a CPU unrolled, where that pays. A GPU's locals reach registers only
+        # once their loops are unrolled, and its rows stay there only if equal loads are merged.
+        options = llvm.create_pipeline_tuning_options(speed_level=2 if is_gpu else 1)
+        options.loop_vectorization, options.slp_vectorization, options.loop_unrolling = False, False, is_gpu
         passes = llvm.create_pass_builder(self._machine, options)
         passes.getModulePassManager().run(self._module, passes)
 

@@ -6,38 +6,18 @@ import ctypes
 from collections.abc import Sequence
 from typing import Any
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from ..base.abi import ENTRY_POINT, ERROR_BYTES, CallState, Services, TensorDescriptor
 from ..base.dtypes import DType
 from ..base.errors import FusileError
 from ..base.limits import ALIGNMENT
-from ..base.target import Target
 from ..ir import host, kernel
 from ..ir.attributes import type_of
 from ..ir.expr import Dim, format_shape
 from ..ir.index_map import parameter
-from .escape_trial import check_escapes
 from .expressions import CheckedExpressions, Expressions
-from .kernels import emit_kernel
 from .llvm import I32, I64, POINTER, VOID, Emitter, Value, ir
-
-
-def emit_module(module: ModuleOp, target: Target) -> Any:
-    """The LLVM module of a model that has been through the pipeline."""
-    program = host.program_of(module)
-    result = ir.Module("fusile")
-    result.triple = target.triple
-    check_escapes(module, target)
-    launches = [op for op in program.block.ops if isinstance(op, host.LaunchOp)]
-    in_place = {op.kernel.data for op in launches if len(set(op.operands)) < len(op.operands)}
-    kernels = {
-        title: (emit_kernel(result, code, distinct_arguments=title not in in_place), code.symbols)
-        for title, code in kernel.kernels_of(module).items()
-    }
-    _Program(result, program, kernels).emit_all()
-    return result
 
 
 def constants_of(program: host.ProgramOp) -> list[host.ConstantOp]:
@@ -45,7 +25,7 @@ def constants_of(program: host.ProgramOp) -> list[host.ConstantOp]:
     return [op for op in program.block.ops if isinstance(op, host.ConstantOp)]
 
 
-class _Program:
+class Program:
     def __init__(self, module: Any, program: host.ProgramOp, kernels: dict[str, Any]) -> None:
         self.emit = emit = Emitter(module, ENTRY_POINT, I32, [POINTER] * 3, exported=True)
         # It runs once per call, so time spent optimising it would never be won back.
@@ -70,6 +50,7 @@ class _Program:
         emit.set_field(self.state, CallState.failed_check, I64(0))
         for op in self.program.block.ops:
             self.memory.update(zip(op.results, [self._emit_op(op)], strict=False))
+        self._finish()
         emit.ret(I32(0))
         emit.position_at_end(self.failure)
         for descriptor in results:
@@ -184,12 +165,20 @@ class _Program:
         self.workspace = emit.get_field(state, CallState.workspace, POINTER)
 
     def _launch(self, op: host.LaunchOp) -> None:
-        emit = self.emit
+        self.call_kernel(op)
+        self.report_checks(op)
+
+    def _finish(self) -> None:
+        """After the last op."""
+
+    def call_kernel(self, op: host.LaunchOp, *extra: Value) -> None:
         function, symbols = self.kernels[op.kernel.data]
-        emit.call(
-            function, [self.state, *(self.memory[x] for x in op.operands), *(self.sizes(s.expr) for s in symbols)]
-        )
+        sizes = [self.sizes(symbol.expr) for symbol in symbols]
+        self.emit.call(function, [self.state, *(self.memory[x] for x in op.operands), *sizes, *extra])
+
+    def report_checks(self, op: host.LaunchOp, first: int = 0) -> None:
+        emit = self.emit
         for number, (message, showing) in enumerate(zip(op.get("checks") or (), op.get("showing") or (), strict=True)):
-            failed = emit.icmp_signed("==", emit.get_field(self.state, CallState.failed_check), I64(number + 1))
+            failed = emit.icmp_signed("==", emit.get_field(self.state, CallState.failed_check), I64(first + number + 1))
             offending = {parameter(0): emit.get_field(self.state, CallState.failed_value)}
             self._fail_if(failed, message, [*map(Expressions(emit, self.sizes.values | offending), showing.results)])

@@ -14,7 +14,7 @@ from ..ir import scalar_ops as own
 from ..ir.attributes import scalar_of
 from ..ir.builder.core import constant_of
 from ..ir.scalar_table import spelling_of
-from .llvm import I32, Emitter, Value, element_of, filled, ir, lanes_of, value_type, vector_of
+from .llvm import I32, Emitter, Value, element_of, filled, ir, lanes_of, native_type, value_type, vector_of
 
 Rule = Callable[..., Value]  # (emitter, op, *operands)
 
@@ -79,8 +79,8 @@ def _cast(emit: Emitter, op: own.CastOp, value: Value) -> Value:
     result, half = value_type(target, lanes), vector_of(ir.HalfType(), lanes)
     if source is DType.float16:
         return emit.fpext(emit.bitcast(value, half), result)
-    if target is DType.float16:
-        return emit.bitcast(emit.fptrunc(value, half), result)
+    if target in (DType.float16, DType.bfloat16):
+        return emit.bitcast(emit.fptrunc(value, native_type(target, lanes)), result)
     if target is DType.bool:
         return (emit.fcmp_unordered if source.is_float else emit.icmp_signed)("!=", value, filled(value.type, 0))
     if source.is_float and target.is_float:

@@ -6,14 +6,15 @@ import shlex
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ..base.errors import InternalError
 from ..base.target import Target, named_target
-from ..codegen.machine import MachineCode, host_target
-from ..codegen.program import emit_module
+from ..codegen.machine import host_target
+from ..codegen.module import generate_code
 from ..ir.module import new_context, save_module
 from .pass_runner import Crash, explaining, passes_in, run_pass
 from .providers import Provider
@@ -31,7 +32,7 @@ def compile_source(
     *,
     verify_each: bool = False,
     before_pass: Callable[[ModulePass, ModuleOp], None] = lambda step, module: None,
-) -> tuple[ModuleOp, MachineCode]:
+) -> tuple[ModuleOp, Any]:
     """The lowered module and its machine code. The source's own module is left as it is."""
     passes = passes_in(pipeline)
     context = new_context(Provider(target, source.custom_ops))
@@ -43,7 +44,7 @@ def compile_source(
             before_pass(step, module)
             run_pass(step, module, context, verify_ours=verify_each)
         with explaining("code generation failed"):
-            return module, MachineCode(emit_module(module, target), target)
+            return module, generate_code(module, target)
     except Crash as crash:
         command = _command_to_repeat(source, target, begun)
         raise InternalError(f"{crash}\nThis is a fault in Fusile. To repeat it: {command}") from crash.__cause__

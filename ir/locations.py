@@ -27,21 +27,22 @@ def source_name(op: Operation) -> str:
     return op.location.desc.data if isinstance(op.location, NameLoc) else op.name.partition(".")[2]
 
 
+def place_of(op: Operation) -> tuple[str, int, int] | None:
+    """The file, the line and the column."""
+    place = op.location.location if isinstance(op.location, NameLoc) else op.location
+    return (place.filename.data, place.line.data, place.column.data) if isinstance(place, FileLineColLoc) else None
+
+
 def describe(op: Operation) -> str:
     """How a message names an op: `model.py:14: softmax`."""
-    place = op.location.location if isinstance(op.location, NameLoc) else op.location
-    if isinstance(place, FileLineColLoc):
-        return f"{os.path.basename(place.filename.data)}:{place.line.data}: {source_name(op)}"
-    return source_name(op)
+    place = place_of(op)
+    return f"{os.path.basename(place[0])}:{place[1]}: {source_name(op)}" if place else source_name(op)
 
 
 def quote(op: Operation) -> str:
     """The op's source line with a caret under its column, to follow a message. It is empty if there is no source."""
-    place = op.location.location if isinstance(op.location, NameLoc) else op.location
-    if not isinstance(place, FileLineColLoc):
-        return ""
-    source = linecache.getline(place.filename.data, place.line.data)
-    return excerpt(source, place.column.data, place.column.data + 1)
+    file, line, column = place_of(op) or ("", 0, 0)
+    return excerpt(linecache.getline(file, line), column, column + 1)
 
 
 def inherit(op: OpT, origin: Operation) -> OpT:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from xdsl.ir import Block, Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import NoMemoryEffect
 
 from . import graph, kernel
@@ -43,6 +44,11 @@ def replace(op: Operation, values: list[SSAValue]) -> None:
     erase(op)
 
 
+def inline_body(op: Operation, into: Block, arguments: Sequence[SSAValue]) -> None:
+    """Move an op's body to the end of a block, with values for its arguments."""
+    Rewriter.inline_block(op.regions[0].detach_block(0), InsertPoint.at_end(into), arguments)
+
+
 def remove_unused(root: Operation) -> None:
     for op in list(root.walk(reverse=True)):
         if op.results and op.parent is not None and all(x.first_use is None for x in op.results) and _is_harmless(op):
@@ -52,6 +58,6 @@ def remove_unused(root: Operation) -> None:
 def _is_harmless(op: Operation) -> bool:
     if isinstance(op, kernel.EscapeOp):
         return op.effects is None
-    return isinstance(op, graph.ReadOp | kernel.LoadOp | kernel.LocalOp | kernel.ScratchOp) or op.has_trait(
-        NoMemoryEffect
-    )
+    return isinstance(
+        op, graph.ReadOp | kernel.LoadOp | kernel.LocalOp | kernel.ScratchOp | kernel.SharedOp
+    ) or op.has_trait(NoMemoryEffect)

@@ -9,6 +9,8 @@ from xdsl.passes import ModulePass
 
 from ..base.errors import FusileError, suggest
 from .dce import Dce
+from .gpu.map_to_grid import MapToGrid
+from .gpu.place_on_device import PlaceOnDevice
 from .graph.assign_layouts import AssignLayouts
 from .graph.canonicalize import Canonicalize
 from .graph.cse import Cse
@@ -43,15 +45,17 @@ def default_pipeline() -> Pipeline:
             InsertCopies(),
             FormFusions(),
             OutlineKernels(),
+            PlaceOnDevice(),
             Bufferize(),
             PlanMemory(),
-            LowerLayouts(),
-            LowerForeach(),
-            Vectorize(),
-            ExpandMath(),
-            Dce(),
+            *kernel_pipeline(),
         )
     )
+
+
+def kernel_pipeline() -> Pipeline:
+    """The last of them, which need nothing but kernels."""
+    return Pipeline((LowerLayouts(), LowerForeach(), MapToGrid(), Vectorize(), ExpandMath(), Dce()))
 
 
 def with_checks(passes: Iterable[ModulePass] | None) -> Pipeline:

@@ -48,16 +48,29 @@ from .functions import (
     unravel,
     upper_bound,
 )
-from .gpu import block_dim, block_idx, kernel, launch, thread_idx
+from .gpu import Kernel, block_dim, block_idx, dynamic_shared, grid_dim, kernel, launch, shared, thread_idx
 from .loops import foreach, parallel_range, static_range, unrolled_range, vector_range
 from .op import Op, op
 from .pointers import Pointer
 from .refs import InOut, Input, Output, Ref, column_panels, local, scratch
+from .warps import (
+    ballot,
+    barrier,
+    fence,
+    shuffle,
+    shuffle_down,
+    shuffle_up,
+    shuffle_xor,
+    warp_all,
+    warp_any,
+    warp_barrier,
+)
 
 __all__ = [
     "InOut",
     "Index",
     "Input",
+    "Kernel",
     "Layout",
     "Op",
     "Output",
@@ -78,6 +91,8 @@ __all__ = [
     "atomic_max",
     "atomic_min",
     "atomic_or",
+    "ballot",
+    "barrier",
     "block_dim",
     "block_idx",
     "cast",
@@ -87,13 +102,16 @@ __all__ = [
     "copysign",
     "cos",
     "cosh",
+    "dynamic_shared",
     "erf",
     "exp",
     "expm1",
+    "fence",
     "floor",
     "fma",
     "fmod",
     "foreach",
+    "grid_dim",
     "intrinsics",
     "kernel",
     "lanes",
@@ -113,6 +131,11 @@ __all__ = [
     "round",
     "scratch",
     "select",
+    "shared",
+    "shuffle",
+    "shuffle_down",
+    "shuffle_up",
+    "shuffle_xor",
     "sin",
     "sinh",
     "splat",
@@ -128,4 +151,7 @@ __all__ = [
     "unrolled_range",
     "upper_bound",
     "vector_range",
+    "warp_all",
+    "warp_any",
+    "warp_barrier",
 ]  # fmt: skip

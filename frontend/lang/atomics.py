@@ -13,6 +13,7 @@ from ...ir import kernel
 from ...ir.attributes import type_of
 from ...ir.builder import Operand, Scalar
 from ...ir.builder.core import common_lanes
+from .lists import ChosenTensor
 from .pointers import Pointer
 from .refs import Ref
 from .state import builder
@@ -55,6 +56,8 @@ def atomic_compare_exchange(memory: Ref | Pointer, index: Any, expected: Operand
 
 def _atomic(kind: str, memory: Ref | Pointer, index: Any, values: Sequence[Operand]) -> Scalar:
     into = builder()
+    if isinstance(memory, ChosenTensor):
+        memory, index = memory.element(index), 0
     if not isinstance(memory, Ref | Pointer):
         raise FusileError(f"an atomic takes a tensor and an index, as in lang.atomic_add(out, i, 1), not {memory!r}")
     if memory.dtype is DType.bool or (kind in ("and", "or") and memory.dtype.is_float):
@@ -91,4 +94,4 @@ def _update(kind: str, ref: SSAValue, at: Sequence[Any], values: Sequence[Any], 
         found = into.atomic("compare_exchange", ref, at, [guess, into.apply(kind, guess, values[0])], flat=is_flat)
         return [found, found.bitcast(bits) != guess.bitcast(bits)]
 
-    return into.loop_while([into.load(ref, at, flat=is_flat), True], lambda carried: carried[1], attempt)[0]
+    return into.loop_while([into.cast(0, dtype), True], lambda carried: carried[1], attempt)[0]

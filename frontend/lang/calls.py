@@ -13,7 +13,9 @@ from ...base.dtypes import DType
 from ...base.errors import FusileError
 from ...ir.builder import Scalar
 from . import functions
+from .lists import TensorTable
 from .loops import Range
+from .printing import print_in_kernel
 from .source import is_users_class, with_staged_control_flow
 from .state import is_tracing
 
@@ -24,10 +26,6 @@ def _extremum(combine: Callable[..., Any]) -> Callable[..., Any]:
 
 def _to_integer(rounding: Callable[[Any], Any]) -> Callable[[Scalar], Scalar]:
     return lambda x: rounding(x).astype(DType.int64)
-
-
-def _no_print(*_: Any, **__: Any) -> None:
-    raise FusileError("print cannot show a run-time value; store it to an output instead")
 
 
 _SAME_NAME = (
@@ -43,7 +41,6 @@ _TWINS: dict[Any, Callable[..., Any]] = {
     float: lambda x: x if x.dtype.is_float else x.builder.convert(x, DType.float64, x.lanes, weak=True),
     bool: lambda x: x.astype(DType.bool),
     divmod: lambda a, b: (a // b, a % b),
-    print: _no_print,
     round: _to_integer(functions.round),
     math.floor: _to_integer(functions.floor),
     math.ceil: _to_integer(functions.ceil),
@@ -65,7 +62,7 @@ def _call_builtin(function: Any, *args: Any, **kwargs: Any) -> Any:
         args = (list(args[0]),) if len(args) == 1 else args
     if not any(map(_is_staged, args)):
         return function(*args, **kwargs)
-    if function is not print and (kwargs or (function is round and len(args) > 1)):
+    if kwargs or (function is round and len(args) > 1):
         raise FusileError(f"{function.__name__} takes no options when it is given a run-time value")
     return _TWINS[function](*args)
 
@@ -105,6 +102,8 @@ _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     any: functools.partial(_search, True),
     all: functools.partial(_search, False),
     range: lambda *bounds: Range.of(bounds) if is_tracing() else range(*bounds),
+    len: lambda sized: sized.length if isinstance(sized, TensorTable) else len(sized),
+    print: lambda *values, **options: (print_in_kernel if is_tracing() else print)(*values, **options),
     map: lambda function, *iterables: map(converted(function), *iterables),
     functools.reduce: lambda function, *others: functools.reduce(converted(function), *others),
 }

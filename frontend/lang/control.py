@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import operator
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from ...base.dtypes import DType
@@ -13,6 +14,7 @@ from ...ir.builder import Index, Scalar
 from ...ir.builder.control import CarriedTypeError
 from .calls import contains, converted, staged
 from .jumps import FLAG_PREFIX, NO_RESULT, RESULT
+from .lists import TensorTable
 from .loops import Range
 from .mutation import forbid_mutation
 from .pointers import Pointer
@@ -260,6 +262,8 @@ def run_for(iterable: Any, body: Callable[[Any], None], targets: str, stop: str 
     def unless_stopped(item: Any) -> None:
         run_if(stop is None or negate(variables[stop]), lambda: body(item), lambda: None, mention)
 
+    if isinstance(iterable, TensorTable):
+        iterable = replace(Range.of([iterable.length]), item=iterable.__getitem__)
     if not isinstance(iterable, Range):
         for item in iterable:
             unless_stopped(item)
@@ -270,7 +274,7 @@ def run_for(iterable: Any, body: Callable[[Any], None], targets: str, stop: str 
 
     def step(counter: Index, numbers: list[Scalar]) -> list[Any]:
         carried.enter(numbers)
-        body(iterable.at(counter))
+        body(iterable.item(iterable.at(counter)))
         return carried.leave()
 
     with forbid_mutation([body], variables.cells.values()):

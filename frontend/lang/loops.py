@@ -24,6 +24,7 @@ class Range:
     step: Any
     independent: type[kernel.LoopOp] | None
     unroll: int = 1
+    item: Callable[[Any], Any] = lambda number: number  # What the loop's name is, for each number.
 
     @staticmethod
     def of(bounds: Sequence[Any], independent: type[kernel.LoopOp] | None = None) -> Range:

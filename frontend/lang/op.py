@@ -17,6 +17,7 @@ from ...ir.provider import Signature
 from ...ir.types import TensorType
 from .calls import converted
 from .declaration import Declaration, Slots
+from .lists import TensorList
 from .positions import definition_of, locating_errors, locator
 from .refs import InOut, Input, Output
 from .registry import register
@@ -131,8 +132,11 @@ class Op:
                     block.args[len(results) :], inputs.names, inputs.owners, signature.constant_inputs, strict=True
                 )
             ]
+            arguments = [*outputs.grouped(results), *inputs.grouped(operands)]
             with locating_errors(f"{self.name}: "):
-                returned = converted(self._function)(*outputs.grouped(results), *inputs.grouped(operands), **parameters)
+                returned = converted(self._function)(
+                    *[TensorList(x) if isinstance(x, list) else x for x in arguments], **parameters
+                )
         builder.drop_abandoned()
         if returned is not None:
             raise FusileError("an op stores its results in its outputs, and returns nothing")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import linecache
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,9 +13,12 @@ from types import CodeType
 from typing import Any
 
 from ...base.errors import FusileError, LocatedError, error_in_traceback, is_own_file
+from ...ir.builder.scalar import FORMAT_MARK
 from ...ir.locations import Location, source_location
 from ...ir.types import InvalidType
 from .source import is_kernel_file
+
+_FORMATTED = re.compile(f"{FORMAT_MARK}[0-9]+{FORMAT_MARK}")
 
 
 def locator(name: str, function: Any) -> Callable[[], Location | None]:
@@ -62,7 +66,9 @@ def locating_errors(prefix: str) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, LocatedError) and not isinstance(error, InvalidType):
             raise
-        raise error_in_traceback(prefix + _explain(error), error.__traceback__) from error
+        raise error_in_traceback(
+            prefix + _FORMATTED.sub("<a run-time value>", _explain(error)), error.__traceback__
+        ) from error
 
 
 def _explain(error: Exception) -> str:

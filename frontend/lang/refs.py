@@ -17,7 +17,7 @@ from ...ir.builder import Index, Operand, Scalar
 from ...ir.expr import Dim, product, proves_le, proves_lt, variables_of
 from ...ir.layout import Layout
 from ...ir.types import TensorType, check_storage_layout
-from .state import builder
+from .state import NeedsOneThread, builder, current, in_teams
 
 if TYPE_CHECKING:
     from .pointers import Pointer
@@ -123,6 +123,7 @@ class Input(Ref):
 
     def __init__(self, ssa: SSAValue, name: str, is_constant: bool) -> None:
         super().__init__(ssa, name)
+        current().inputs.add(ssa)
         self.is_constant = is_constant
         """Whether the elements are known at compile time, so that packing them costs nothing at run time."""
 
@@ -135,7 +136,7 @@ class Input(Ref):
         assert isinstance(self._value, BlockArgument)
         if self._value.first_use is not None or self._has_pointer:
             raise FusileError(f"{self._name} must be packed before it is first read")
-        self._value = Rewriter.replace_value_with_new_type(self._value, _ref_type(self.dtype, self.shape, layout))
+        self._value = Rewriter.replace_value_with_new_type(self._value, ref_type(self.dtype, self.shape, layout))
 
 
 def as_sizes(shape: Sequence[Any]) -> list[Dim]:
@@ -145,7 +146,7 @@ def as_sizes(shape: Sequence[Any]) -> list[Dim]:
     return dims
 
 
-def _ref_type(dtype: DType, shape: Sequence[Any], layout: Layout | None) -> RefAttr:
+def ref_type(dtype: DType, shape: Sequence[Any], layout: Layout | None) -> RefAttr:
     declared = TensorType(dtype, as_sizes(shape), layout=layout)
     if layout is not None:
         check_storage_layout(declared.shape, layout)
@@ -162,7 +163,7 @@ def column_panels(shape: Sequence[Index], width: int, height: int | None = None)
 
 def local(dtype: DType, shape: Sequence[int]) -> Ref:
     """A small mutable tile, uninitialised. It lives in registers if all its coordinates are known at compile time."""
-    declared = _ref_type(dtype, shape, None)
+    declared = ref_type(dtype, shape, None)
     size = declared.data.size * declared.data.dtype.itemsize
     if not isinstance(size, int) or size > MAX_LOCAL_BYTES:
         raise FusileError(f"a local has a static size of at most {MAX_LOCAL_BYTES} bytes, not {size}; use lang.scratch")
@@ -171,4 +172,8 @@ def local(dtype: DType, shape: Sequence[int]) -> Ref:
 
 def scratch(dtype: DType, shape: Sequence[Index], layout: Layout | None = None) -> Ref:
     """Uninitialised memory of any size. Inside a parallel loop, each thread has its own."""
-    return Ref(builder().insert(kernel.ScratchOp.make([], [_ref_type(dtype, shape, layout)])).result, "scratch memory")
+    if in_teams.get():
+        raise NeedsOneThread
+    if current().grid is not None:
+        raise FusileError("a GPU kernel has lang.local and lang.shared; make scratch memory in the op, and pass it in")
+    return Ref(builder().insert(kernel.ScratchOp.make([], [ref_type(dtype, shape, layout)])).result, "scratch memory")

@@ -2,23 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from ...base.errors import error_at_caller
 from ...base.target import Target
-from ...ir.builder import Builder
+from ...ir.builder import Builder, Index
+
+
+class NeedsOneThread(BaseException):
+    """Code for a team of GPU threads does what the team would do several times. No user's handler should catch it."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A launch, as one of its threads sees it."""
+
+    grid_dim: Sequence[Index]
+    block_dim: Sequence[Index]
+    block_idx: Sequence[Index]
+    thread_idx: Sequence[Index]
+    shared_bytes: Index
 
 
 @dataclass(frozen=True)
 class Trace:
     builder: Builder
     target: Target
+    grid: Grid | None = None  # In the code of a GPU's thread.
+    inputs: set[object] = field(default_factory=set)  # The references that nothing writes.
 
 
 _active: ContextVar[Trace | None] = ContextVar("trace", default=None)
+in_teams: ContextVar[bool] = ContextVar("in teams", default=False)
 
 
 def current() -> Trace:
@@ -37,9 +55,17 @@ def is_tracing() -> bool:
 
 
 @contextmanager
-def tracing(into: Builder, target: Target) -> Iterator[None]:
-    token = _active.set(Trace(into, target))
+def _activated(trace: Trace) -> Iterator[None]:
+    token = _active.set(trace)
     try:
         yield
     finally:
         _active.reset(token)
+
+
+def tracing(into: Builder, target: Target) -> AbstractContextManager[None]:
+    return _activated(Trace(into, target))
+
+
+def in_thread(grid: Grid) -> AbstractContextManager[None]:
+    return _activated(replace(current(), grid=grid))

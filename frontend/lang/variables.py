@@ -13,6 +13,7 @@ import numpy as np
 
 from ...ir.builder import Scalar
 from .jumps import FLAG_PREFIX, RESULT
+from .lists import ChosenTensor
 from .pointers import Pointer
 from .source import is_users_class
 
@@ -65,7 +66,7 @@ def is_number(value: Any) -> bool:
 def _is_record(value: Any) -> bool:
     kind = type(value)
     is_frozen = getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
-    return is_frozen and (kind is Pointer or is_users_class(kind))
+    return is_frozen and (kind in (Pointer, ChosenTensor) or is_users_class(kind))
 
 
 def _parts(value: Any) -> dict[Any, Any] | None:

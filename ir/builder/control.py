@@ -220,7 +220,7 @@ class Builder(MemoryBuilder):
     def independent_loop(
         self, loop_class: type[kernel.LoopOp], extents: Sequence[Operand], body: Callable[..., Any]
     ) -> None:
-        """A parallel, SIMD or foreach loop, whose `body` takes one counter for each extent."""
+        """A parallel, SIMD or foreach loop, or a grid, whose `body` takes one counter for each extent."""
         dims: list[Dim] = [self.expression(extent) for extent in extents]
         if any(proves_le(dim, 0) for dim in dims):
             return

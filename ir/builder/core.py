@@ -52,6 +52,8 @@ class CoreBuilder:
         self.mask: Scalar | None = None  # The lanes that are running. At least one is.
         self.location: LocationAttr | None = None
         self.locate: Callable[[], LocationAttr | None] = lambda: None  # Asked whenever `location` is not set.
+        self.intercept: Callable[[Operation], bool] | None = None  # Sees each op first, and may insert it itself.
+        self.formatted: list[tuple[Scalar, str]] = []  # The values in f-strings, with their format specifications.
         self.move_to(place)
 
     def move_to(self, place: Block | Operation) -> None:
@@ -101,6 +103,8 @@ class CoreBuilder:
                 block.drop_all_references()
 
     def insert(self, op: OpT) -> OpT:
+        if self.intercept is not None and self.intercept(op):
+            return op
         scope = self.scope
         if (location := self.location or self.locate()) is not None:
             op.location = location

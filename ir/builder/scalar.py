@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from .control import Builder
     from .core import Scope
 
+FORMAT_MARK = "\ue000"  # A character that is reserved for private use.
+
 
 def _forward(method: str, *name: str) -> Callable[[Scalar, Any], Scalar]:
     return lambda self, other: getattr(self.builder, method)(*name, self, other)
@@ -59,6 +61,11 @@ class Scalar:
     def __repr__(self) -> str:
         lanes = f" x {self.lanes}" if self.lanes > 1 else ""
         return f"<run-time {self.dtype}{lanes}{'' if self.expr is None else f': {self.expr}'}>"
+
+    def __format__(self, specification: str) -> str:
+        """A marker, which `print` in a kernel replaces by the value."""
+        self.builder.formatted.append((self, specification))
+        return f"{FORMAT_MARK}{len(self.builder.formatted) - 1}{FORMAT_MARK}"
 
     def astype(self, dtype: DType) -> Scalar:
         """Convert, as `ops.astype` does."""

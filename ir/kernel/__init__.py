@@ -9,7 +9,18 @@ from xdsl.ir import Dialect
 from ..attributes import RefAttr
 from ..scalar_ops import SCALAR_OPS
 from .escapes import AsmOp, EscapeOp, IntrinsicOp
-from .function import THREADS, CheckOp, FuncOp, HasFailedOp, kernel_named, kernels_of, unused_title
+from .function import (
+    THREADS,
+    CheckOp,
+    FuncOp,
+    HasFailedOp,
+    PrintOp,
+    kernel_named,
+    kernels_of,
+    symbols_read_by,
+    unused_title,
+)
+from .gpu import FENCE_SCOPES, BallotOp, BarrierOp, FenceOp, GridOp, SharedOp, ShuffleOp, ThreadOp, grid_around
 from .indices import IndexedOp, IndexOp
 from .loops import UNROLL, ForeachOp, LoopOp, ParallelOp, SimdOp, runs_in_task, unroll_factor
 from .memory import (
@@ -28,6 +39,7 @@ from .memory import (
 )
 
 __all__ = [
+    "FENCE_SCOPES",
     "THREADS",
     "UNROLL",
     "AccessOp",
@@ -35,11 +47,15 @@ __all__ = [
     "AsmOp",
     "AtomicAccessOp",
     "AtomicOp",
+    "BallotOp",
+    "BarrierOp",
     "CheckOp",
     "CompareExchangeOp",
     "EscapeOp",
+    "FenceOp",
     "ForeachOp",
     "FuncOp",
+    "GridOp",
     "HasFailedOp",
     "IndexOp",
     "IndexedOp",
@@ -51,13 +67,19 @@ __all__ = [
     "ParallelOp",
     "PointeeOp",
     "PrefetchOp",
+    "PrintOp",
     "PrivateOp",
     "ScratchOp",
+    "SharedOp",
+    "ShuffleOp",
     "SimdOp",
     "StoreOp",
+    "ThreadOp",
+    "grid_around",
     "kernel_named",
     "kernels_of",
     "runs_in_task",
+    "symbols_read_by",
     "unroll_factor",
     "unused_title",
 ]
@@ -66,7 +88,8 @@ Kernel = Dialect(
     "kernel",
     [
         FuncOp, IndexOp, LoadOp, StoreOp, PrefetchOp, AtomicOp, CompareExchangeOp, AddressOp, PointeeOp, ParallelOp,
-        SimdOp, ForeachOp, LocalOp, ScratchOp, PrivateOp, CheckOp, HasFailedOp, IntrinsicOp, AsmOp, *SCALAR_OPS,
+        SimdOp, ForeachOp, LocalOp, ScratchOp, PrivateOp, CheckOp, HasFailedOp, IntrinsicOp, AsmOp, PrintOp, GridOp,
+        SharedOp, BarrierOp, FenceOp, ShuffleOp, BallotOp, *SCALAR_OPS,
     ],
     [RefAttr],
 )  # fmt: skip

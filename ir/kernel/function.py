@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections.abc import Sequence
 from typing import ClassVar
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
@@ -15,6 +17,7 @@ from xdsl.irdl import (
     region_def,
     result_def,
     traits_def,
+    var_operand_def,
 )
 from xdsl.traits import IsolatedFromAbove, NoTerminator
 
@@ -23,6 +26,7 @@ from ...base.errors import FusileError
 from ..attributes import LiteralAttr, MapsAttr, RefAttr, describe_scalar, scalar_type, type_of
 from ..expr import Symbol, symbol, symbols_of
 from ..syntax import Op
+from .gpu import SharedOp
 from .indices import IndexedOp
 from .memory import PrivateOp
 
@@ -50,9 +54,7 @@ class FuncOp(Op):
     @property
     def symbols(self) -> list[Symbol]:
         """The symbols that the code reads."""
-        dims = [dim for op in self.walk() if isinstance(op, IndexedOp) for dim in op.index.results]
-        dims += [type_of(op.rows).shape[1] for op in self.walk() if isinstance(op, PrivateOp)]
-        return symbols_of(*dims)
+        return symbols_read_by(list(self.walk()))
 
     def verify_(self) -> None:
         self.require(all(isinstance(argument, RefAttr) for argument in self.block.arg_types), "takes references only")
@@ -82,6 +84,29 @@ class HasFailedOp(Op):
     name = "kernel.has_failed"
     SYNTAX: ClassVar = ":"
     result = result_def(scalar_type(DType.bool))
+
+
+@irdl_op_definition
+class PrintOp(Op):
+    """Write to standard output, as C's `printf` does. The operands are i64s and f64s."""
+
+    name = "kernel.print"
+    SYNTAX: ClassVar = "$pattern %..."
+    pattern = prop_def(LiteralAttr)
+    values = var_operand_def()
+
+    def verify_(self) -> None:
+        conversions = re.findall(r"%(?:%|[-+ #0-9.]*(lld|llu|llx|[efg])|(?s:(.|$)))", str(self.pattern.data))
+        wanted = [DType.int64 if known.startswith("ll") else DType.float64 for known, _ in conversions if known]
+        fits = not any(other for _, other in conversions) and self.operand_types == tuple(map(scalar_type, wanted))
+        self.require(isinstance(self.pattern.data, str) and fits, "the pattern does not fit the operands")
+
+
+def symbols_read_by(ops: Sequence[Operation]) -> list[Symbol]:
+    dims = [dim for op in ops if isinstance(op, IndexedOp) for dim in op.index.results]
+    dims += [type_of(op.rows).shape[1] for op in ops if isinstance(op, PrivateOp)]
+    dims += [type_of(op.result).storage_size for op in ops if isinstance(op, SharedOp)]
+    return symbols_of(*dims)
 
 
 def kernels_of(module: ModuleOp) -> dict[str, FuncOp]:

@@ -25,13 +25,15 @@ class LoopOp(Op):
     """A loop from zero whose iterations do not depend on each other."""
 
     SYNTAX: ClassVar = "%... {}"
+    EXTENT_COUNT: ClassVar[int | None] = 1
     extents = var_operand_def(INDEX)
     body = region_def("single_block")
     traits = traits_def(NoTerminator())
 
     def verify_(self) -> None:
         self.require(self.block.arg_types == self.operand_types, "needs one i64 counter for each extent")
-        self.require(isinstance(self, ForeachOp) or len(self.extents) == 1, "takes one extent")
+        count = self.EXTENT_COUNT
+        self.require(count in (None, len(self.extents)), "takes one extent" if count == 1 else f"takes {count} extents")
 
 
 @irdl_op_definition
@@ -53,6 +55,7 @@ class ForeachOp(LoopOp):
     """A body for one coordinate of a shape. The compiler chooses the threads and the vectors."""
 
     name = "kernel.foreach"
+    EXTENT_COUNT: ClassVar[int | None] = None
 
 
 def unroll_factor(loop: Operation) -> int:

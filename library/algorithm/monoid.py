@@ -10,8 +10,8 @@ from ...base.dtypes import DType
 from ...base.errors import FusileError, error_at_caller
 from ...frontend.lang import api as lang
 from .rehearsal import rehearse
-from .scaffold import VectorRow
 from .values import CONSTANT, dtype_of, is_weak, parts_of, shaped_like
+from .vector_row import VectorRow
 
 
 class Monoid:
@@ -52,7 +52,7 @@ class Reduction:
             raise FusileError(f"reduce takes a Monoid first, such as library.SUM, but got {monoid!r}")
         self.monoid, self.element = monoid, element
         self.numbers = parts_of(monoid.identity, "identity")
-        self.dtypes, self.takes_vectors = rehearse(self._find_dtypes)
+        self.dtypes, self.takes_vectors, _ = rehearse(self._find_dtypes)
         self.identity = [*map(_as_identity, self.numbers, self.dtypes)]
 
     def fold(self, row: VectorRow, state_at: Callable[[Any], Sequence[Any]]) -> Sequence[Any]:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from ...base.errors import FusileError
 from ...frontend.lang import api as lang
 from .monoid import Monoid, Reduction
-from .scaffold import row_of
+from .scaffold import for_each_row
 from .sources import Source, as_function, extents_of, shape_of
+from .vector_row import VectorRow, row_of
 
 # A few microseconds of work. The cut must not depend on the threads, or the rounding would.
 _SHORTEST_PIECE = 1 << 14
@@ -36,12 +38,14 @@ def reduce(monoid: Monoid, source: Source, shape: Sequence[lang.Index] | None = 
     pieces = lang.opaque(min(lang.ceildiv(size, length), _MOST_PIECES))
     partials = [lang.scratch(dtype, [_MOST_PIECES]) for dtype in reduction.dtypes]
 
-    def reduce_piece(piece: Any) -> None:
+    def reduce_piece(row: VectorRow) -> None:
+        (piece,) = row.at
         first = piece * length
-        state = reduction.fold(row_of(min(size - first, length)), lambda offset: reduction.enter(first + offset))
+        state = reduction.fold(
+            replace(row, length=min(size - first, length)), lambda offset: reduction.enter(first + offset)
+        )
         for memory, part in zip(partials, state, strict=True):
             memory[piece] = part
 
-    for piece in lang.parallel_range(pieces):
-        reduce_piece(piece)
+    for_each_row([pieces], length, reduce_piece, across=False)
     return reduction.finish(reduction.fold(row_of(pieces), lambda piece: [memory[piece] for memory in partials]))

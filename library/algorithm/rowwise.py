@@ -9,9 +9,10 @@ from ...base.errors import FusileError
 from ...frontend.lang import api as lang
 from .monoid import Monoid, Reduction
 from .rehearsal import rehearse
-from .scaffold import VectorRow, for_each_row
+from .scaffold import for_each_row
 from .sources import Coordinate, Source, as_function, check_shape, extents_of, shape_of
 from .values import dtype_of, parts_of, shaped_like
+from .vector_row import VectorRow
 
 # Rows that are shorter than this would leave most of a vector empty.
 _SHORT_ROW = 8
@@ -49,7 +50,9 @@ class Row:
     def map(self, source: Source) -> Callable[[Coordinate], Any]:
         """Compute a number or a tuple once for each element. Later phases look it up through the returned function."""
         element = as_function(source, self._shape, "map")
-        sample = rehearse(lambda position: element(self.index(position))).result
+        sample, _, is_repeatable = rehearse(lambda position: element(self.index(position)))
+        if lang.target().is_gpu and is_repeatable:  # There, arithmetic is cheaper than memory.
+            return element
         kept = [lang.scratch(dtype_of(part), [self.length]) for part in parts_of(sample, "the function to map")]
 
         def keep(index: Coordinate) -> None:
@@ -78,7 +81,10 @@ class Row:
         """Call a function, which does its own stores, for each element. The calls must not depend on each other."""
         if not callable(function):
             raise FusileError(f"each takes a function of one coordinate tuple, but got {function!r}")
-        self._row.each(lambda position: function(self.index(position)))
+        row = self._row
+        if lang.target().is_gpu and not rehearse(lambda position: function(self.index(position))).takes_vectors:
+            row = row.without_vectors()
+        row.each(lambda position: function(self.index(position)))
 
 
 def rowwise(space: lang.Ref | Sequence[lang.Index], body: Callable[[Row], None], axis: int = -1) -> None:

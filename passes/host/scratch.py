@@ -14,7 +14,8 @@ from ..graph.editing import insert_before
 def hoist_scratch(code: kernel.FuncOp) -> None:
     block = code.block
     for scratch in [op for op in code.walk() if isinstance(op, kernel.ScratchOp)]:
-        if not kernel.runs_in_task(scratch):
+        # A grid that has scratch memory has only one thread.
+        if not kernel.runs_in_task(scratch) or kernel.grid_around(scratch):
             replace(scratch, [block.insert_arg(scratch.result.type, len(block.args))])
             continue
         own = type_of(scratch.result)

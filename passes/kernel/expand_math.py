@@ -7,6 +7,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -25,6 +26,7 @@ from ...ir.scalar_table import primitive_of
 from ...ir.structure import replace
 from .math import EXPANSIONS
 from .math.narrow_floats import convert, is_native_cast
+from .math.remainder import fmod
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,11 @@ def _needs_expansion(op: Operation, target: Target) -> bool:
     if (found := primitive_of(op)) is None:
         return False
     dtype, _ = scalar_of(op.operands[0])
-    return found[0].name in EXPANSIONS or dtype.accumulator is not dtype
+    return _expansion(found[0].name, dtype, target) is not None or dtype.accumulator is not dtype
+
+
+def _expansion(name: str, dtype: DType, target: Target) -> Callable[..., Scalar] | None:
+    return fmod if name == "fmod" and dtype.is_float and target.is_gpu else EXPANSIONS.get(name)
 
 
 def _expand(builder: Builder, op: Operation, target: Target) -> Scalar:
@@ -58,6 +64,6 @@ def _expand(builder: Builder, op: Operation, target: Target) -> Scalar:
     assert primitive is not None
     dtype = integer_type(dtype.bits, signed=False) if unsigned else dtype
     operands = [convert(builder.scalar(x, dtype, lanes), dtype.accumulator, target) for x in op.operands]
-    expansion = EXPANSIONS.get(primitive.name)
+    expansion = _expansion(primitive.name, dtype, target)
     result = expansion(*operands) if expansion else builder.apply(primitive.name, *operands)
     return result if result.dtype is DType.bool else convert(result, dtype, target)

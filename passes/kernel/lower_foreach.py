@@ -6,7 +6,7 @@
 
 Trailing axes that every access walks through in order are joined first, so that short rows still fill vectors.
 A loop that transposes goes down narrow strips instead of along whole rows. A `kernel.parallel` whose tasks are too
-small to be worth claiming is taken as a `kernel.foreach`.
+small to be worth claiming is taken as a `kernel.foreach`. On a GPU, a task is one vector.
 """
 
 from __future__ import annotations
@@ -18,9 +18,10 @@ from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
-from xdsl.rewriter import InsertPoint, Rewriter
 
+from ...base.target import Target
 from ...ir import kernel
+from ...ir.attributes import type_of
 from ...ir.builder import Builder, Index, can_replay
 from ...ir.expr import (
     Dim,
@@ -37,8 +38,9 @@ from ...ir.expr import (
     variables_of,
 )
 from ...ir.index_map import unravel
+from ...ir.provider import provider_of
 from ...ir.scalar_table import price_of
-from ...ir.structure import erase
+from ...ir.structure import erase, inline_body
 from .trip_counts import TripCounts
 
 # In the units of a scalar primitive's price: a few microseconds, which is well above the cost of claiming a task.
@@ -47,6 +49,8 @@ _WORK_PER_TASK = 1 << 17
 _PIECE_MULTIPLE = 64
 # A transposing loop touches a cache line for each element of a piece. This many stay cached until they are used up.
 _STRIP = 32
+# The widest access that a GPU's thread can make. Beyond this many elements, their code outweighs the gain.
+_GPU_ACCESS_BYTES, _MOST_PER_THREAD = 16, 8
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,7 @@ class LowerForeach(ModulePass):
         for code in kernel.kernels_of(op).values():
             for loop in [inner for inner in code.walk() if isinstance(inner, kernel.LoopOp)]:
                 if isinstance(loop, kernel.ForeachOp) or _is_one_element_per_task(loop):
-                    _lower(loop)
+                    _lower(loop, provider_of(ctx).target)
 
 
 def _is_one_element_per_task(loop: kernel.LoopOp) -> bool:
@@ -65,7 +69,7 @@ def _is_one_element_per_task(loop: kernel.LoopOp) -> bool:
     return isinstance(loop, kernel.ParallelOp) and not has_loops and can_replay(loop.block)
 
 
-def _lower(loop: kernel.LoopOp) -> None:
+def _lower(loop: kernel.LoopOp, target: Target) -> None:
     builder = Builder(loop)
     shape = [builder.expression(builder.wrap(extent)) for extent in loop.operands]
     counters = [builder.expression(builder.wrap(counter)) for counter in loop.block.args]
@@ -79,14 +83,19 @@ def _lower(loop: kernel.LoopOp) -> None:
     sizes = [maximum(size, 0) for size in shape]
     length = product(sizes[axis] for axis in joined)
 
-    grain = int(round_up(max(int(_WORK_PER_TASK / _work_per_element(loop)), 1), _PIECE_MULTIPLE))
-    across = _transposed_axis(builder, loop, outer, joined, counters)
+    if target.is_gpu:
+        grain, across = _elements_per_thread(builder, loop, counters[joined[-1]] if joined else 0), None
+    else:
+        grain = int(round_up(max(int(_WORK_PER_TASK / _work_per_element(loop)), 1), _PIECE_MULTIPLE))
+        across = _transposed_axis(builder, loop, outer, joined, counters)
     width = grain if across is None else _STRIP
     # The order in which pieces are visited. None stands for the pieces of one row.
     order = [*outer, None] if across is None else [*(axis for axis in outer if axis != across), None, across]
     counts = [ceildiv(length, width) if axis is None else sizes[axis] for axis in order]
     pieces = product(counts)
-    pieces_per_task = maximum(floordiv(grain, maximum(length, 1) if across is None else width), 1)
+    pieces_per_task = (
+        1 if target.is_gpu else maximum(floordiv(grain, maximum(length, 1) if across is None else width), 1)
+    )
 
     def run_piece(piece: Dim) -> None:
         place = dict(zip(order, unravel(piece, counts), strict=True))
@@ -96,8 +105,7 @@ def _lower(loop: kernel.LoopOp) -> None:
         def run_element(position: Index) -> None:
             if joined:  # Every access is linear in the joined axes, so the last can count through them all.
                 at[joined[-1]] = start + builder.expression(position)
-            values = [builder.materialize(coordinate) for coordinate in at]
-            Rewriter.inline_block(loop.body.detach_block(0), InsertPoint.at_end(builder.scope.block), values)
+            inline_body(loop, builder.scope.block, [*map(builder.materialize, at)])
 
         builder.independent_loop(kernel.SimdOp, [minimum(length - start, width)], run_element)
 
@@ -109,6 +117,21 @@ def _lower(loop: kernel.LoopOp) -> None:
 
     builder.independent_loop(kernel.ParallelOp, [ceildiv(pieces, pieces_per_task)], run_task)
     erase(loop)
+
+
+def _elements_per_thread(builder: Builder, loop: kernel.LoopOp, counter: Dim) -> int:
+    """As many as make the widest contiguous access 16 bytes, unless the threads are better off alone."""
+    ops = list(loop.block.walk())
+    if (
+        isinstance(counter, int)
+        or not can_replay(loop.block)
+        or any(isinstance(op, scf.ForOp | scf.WhileOp) for op in ops)
+    ):
+        return 1
+    accesses = [op for op in ops if isinstance(op, kernel.LoadOp | kernel.StoreOp) and op.flat is not None]
+    lines = [(op, linear_in(builder.coordinates_of(op, 1)[0], *variables_of(counter))) for op in accesses]
+    sizes = [type_of(op.ref).dtype.itemsize for op, line in lines if line and line[0] == 1]
+    return min(_GPU_ACCESS_BYTES // max(sizes, default=_GPU_ACCESS_BYTES), _MOST_PER_THREAD)
 
 
 def _work_per_element(loop: kernel.LoopOp) -> float:

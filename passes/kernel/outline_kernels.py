@@ -71,7 +71,7 @@ def _outline(ctx: Context, fusion: graph.FusionOp, title: str, anchors: dict[str
             raise FusileError(f"{describe(anchor)} has no kernel; run select-kernels first")
         splice(fusion, anchors[anchor.get("kernel")], code, targets, elements.refs)
     elif fusion.row is not None:
-        RowKernel(fusion).build(elements, targets, provider_of(ctx))
+        RowKernel(fusion, provider_of(ctx).target).build(elements, targets, provider_of(ctx))
     else:
         builder.independent_loop(kernel.ForeachOp, fusion.get("over"), store_at)
     remove_unused(code)

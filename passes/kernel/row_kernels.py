@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from xdsl.ir import SSAValue
 
+from ...base.target import Target
 from ...ir import graph, kernel
 from ...ir.attributes import RefAttr, type_of
 from ...ir.builder import Index, Scalar, inline_region
@@ -37,7 +38,7 @@ class _Phase:
 
 
 class RowKernel:
-    def __init__(self, fusion: graph.FusionOp) -> None:
+    def __init__(self, fusion: graph.FusionOp, target: Target) -> None:
         shape, self.axis = fusion.get("over"), fusion.get("row")
         at = coordinates(shape)
         self.domain = Domain((*at[: self.axis], row_variable(shape[self.axis]), *at[self.axis + 1 :]), shape, self.axis)
@@ -46,6 +47,8 @@ class RowKernel:
         ]
         self._elements = self._reachable()
         self.across = self._runs_across_rows()
+        # On a GPU, a short row stays in registers anyway, and a long one costs less to compute again than to store.
+        self.keeps = not self.across and not target.is_gpu
         reductions = {tensor.owner: at for tensor, at in self._elements if isinstance(tensor.owner, graph.ReduceOp)}
         self.phases = [
             _Phase(list(self._operands((op.results[0], reductions[op]))), (op, reductions[op]))
@@ -98,7 +101,7 @@ class RowKernel:
                 earlier = first_phase.setdefault(element, phase)
                 if self._can_hoist(element):
                     phase.hoisted.append(element)
-                elif earlier is not phase and not self.across and self._cost(element) > _WORTH_KEEPING:
+                elif earlier is not phase and self.keeps and self._cost(element) > _WORTH_KEEPING:
                     phase.reused.append(element)
                     earlier.kept += [element] * (element not in earlier.kept)
                 else:

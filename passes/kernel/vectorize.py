@@ -16,14 +16,13 @@ from xdsl.context import Context
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
-from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...base.target import Target
 from ...ir import kernel
 from ...ir.builder import Builder, Index, Scalar, can_replay, replay
 from ...ir.expr import floordiv, interval, maximum, mod
 from ...ir.provider import provider_of
-from ...ir.structure import erase
+from ...ir.structure import erase, inline_body
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,10 @@ class Vectorize(ModulePass):
 def _lane_count(loop: kernel.SimdOp, target: Target, longest: float) -> int:
     lanes = target.lanes(4)
     # What an inner loop carries is a chain of dependent steps, and a second register's worth hides its latency.
-    if any(isinstance(op, scf.ForOp | scf.WhileOp) for op in loop.block.walk()):
+    has_loops = any(isinstance(op, scf.ForOp | scf.WhileOp) for op in loop.block.walk())
+    if target.is_gpu:  # There, other threads hide it. A thread's share of a `foreach` is one vector.
+        lanes = 1 if has_loops else 2 * lanes if longest <= 2 * lanes else lanes
+    elif has_loops:
         lanes *= 2
     while lanes >= 2 * longest:
         lanes //= 2
@@ -55,13 +57,14 @@ def _vectorize(loop: kernel.SimdOp, target: Target) -> None:
     if lanes == 1 or not can_replay(loop.block):
 
         def inline(counter: Index, _: object) -> None:
-            value = builder.materialize(builder.expression(counter))
-            Rewriter.inline_block(loop.body.detach_block(0), InsertPoint.at_end(builder.scope.block), [value])
+            inline_body(loop, builder.scope.block, [builder.materialize(builder.expression(counter))])
 
         builder.loop(count, [], inline)
         return
     lane = builder.lanes(lanes)
     whole, rest = builder.index(floordiv(count, lanes)), builder.index(mod(count, lanes))
+    if target.is_gpu and interval(count)[1] <= lanes:  # A GPU's masked access is as fast if all lanes are running.
+        whole, rest = 0, builder.index(count)
 
     def tail() -> None:
         running = lane < rest

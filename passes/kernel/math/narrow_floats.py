@@ -14,6 +14,8 @@ _REBIAS = (127 - 15) << 23  # From float16's exponent field to float32's.
 def is_native_cast(source: DType, result: DType, target: Target) -> bool:
     if {source, result} == {DType.float16, DType.float32}:
         return target.converts_float16
+    if (source, result) == (DType.float32, DType.bfloat16):
+        return target.is_gpu
     return source not in _NARROW and result not in _NARROW
 
 

@@ -281,9 +281,9 @@ def shifted_float(out, x):
     out[0] = x[0] << 1  # here
 
 
-@mistake("print cannot show a run-time value")
+@mistake("cannot be printed as 's'")
 def printed(out, x):
-    print(x[0])  # here
+    print(f"{x[0]:s}")  # here
 
 
 @mistake("ValueError: negative.*cannot raise at run time")

@@ -218,7 +218,7 @@ def labelled(v):
         (lambda v: llvm("llvm.ctpop", v.dtype, v, v), r"llvm\.ctpop for host: .*signature"),
         (
             lambda v: llvm("llvm.ctpop", v.dtype, v) + llvm("llvm.nvvm.read.ptx.sreg.tid.x", v.dtype),
-            r"llvm\.nvvm.*select",
+            r"llvm\.nvvm.*no such instruction",
         ),
         (lambda v: asm("frobnicate $0", "=r,0", v.dtype, v), "inline assembly for host: .*instruction"),
         (lambda v: asm("", "=r", v.dtype, v), "inline assembly for host: .*constraint"),

@@ -1,53 +1,43 @@
-"""A kernel function as LLVM functions: one for its own code, and one for each parallel loop's tasks."""
+"""Kernel IR as LLVM IR: what is the same for a CPU's thread, a GPU's, and the host that launches it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from xdsl.dialects import scf
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
-from ..base.abi import CallState, Services
 from ..base.errors import FusileError
 from ..base.limits import ALIGNMENT
 from ..ir import kernel
 from ..ir.attributes import scalar_of, type_of
 from ..ir.builder.core import constant_of
-from ..ir.expr import Symbol, leaves
+from ..ir.expr import Dim, Symbol, leaves
 from ..ir.index_map import parameter
 from ..ir.text import LANE
 from .accesses import Access
 from .escapes import emit_escape
 from .expressions import Expressions
-from .llvm import I8, I32, I64, POINTER, VOID, Emitter, Value, ir, lanes_of, vector_of
+from .llvm import I8, I64, POINTER, Emitter, Value, ir, lanes_of, vector_of
 from .scalars import RULES
 
-_STATE = "state"  # The key of the call's state among a function's values.
+STATE = "state"  # The key of the call's state among a function's values.
 
 
-def emit_kernel(module: Any, code: kernel.FuncOp, *, distinct_arguments: bool) -> Any:
-    """`void (state, the references..., the values of code.symbols...)`."""
-    keys = [_STATE, *code.block.args, *code.symbols]
-    types = [I64 if isinstance(key, Symbol) else POINTER for key in keys]
-    # LLVM's `noalias` does not hold for memory that other threads update, or that is also reached by address.
-    shares = any(isinstance(op, kernel.AtomicAccessOp | kernel.AddressOp | kernel.PointeeOp) for op in code.walk())
-    function = _Function(module, f"kernel.{code.title.data}", keys, types, distinct_arguments and not shares)
-    function.emit_block(code.block)
-    function.emit.ret_void()
-    return function.emit.function
+class Function:
+    """`keys` says what the LLVM function's parameters stand for: values of the IR, symbols, or names."""
 
+    ACCESS: ClassVar[type[Access]] = Access
 
-class _Function:
-    def __init__(self, module: Any, name: str, keys: Sequence[Any], types: Sequence[Any], distinct: bool) -> None:
-        self.emit = Emitter(module, module.get_unique_name(name), VOID, types)
-        self.emit.function.attributes.add("noinline")
-        self.values: dict[Any, Value] = dict(zip(keys, self.emit.function.args, strict=False))
-        self.distinct = distinct
-        self.worker: Value = I64(0)
-        for argument in self.emit.function.args:
-            if distinct and argument.type == POINTER:
-                argument.add_attribute("noalias")
+    def __init__(self, emit: Emitter, keys: Sequence[Any]) -> None:
+        self.emit = emit
+        self.values: dict[Any, Value] = dict(zip(keys, emit.function.args, strict=False))
+        self.worker: Value = I64(0)  # The row of `kernel.private` memory that is this thread's.
+
+    def status_words(self) -> tuple[Value, Value]:
+        """Where a failed check puts its number and its value, and what is added to the number."""
+        raise NotImplementedError
 
     def emit_block(self, block: Block | None, arguments: Sequence[Value] = ()) -> list[Value]:
         """Gives the values of the terminator's operands."""
@@ -75,20 +65,17 @@ class _Function:
                 return [self.emit.stack_slot(ir.ArrayType(I8, size), ALIGNMENT)]
             case kernel.PrivateOp():
                 rows = type_of(op.rows)
-                row_bytes = Expressions(self.emit, self._symbols(rows.shape[1]))(rows.shape[1] * rows.dtype.itemsize)
+                row_bytes = self.size(rows.shape[1] * rows.dtype.itemsize)
                 return [self.emit.at(operands[0], self.emit.mul(self.worker, row_bytes))]
             case kernel.PointeeOp():
                 return [self.emit.inttoptr(operands[0], POINTER)]
             case kernel.EscapeOp():
                 return emit_escape(self.emit, op, operands)
             case kernel.HasFailedOp():
-                word = self.emit.at(self.values[_STATE], CallState.failed_check.offset)
+                word, _ = self.status_words()
                 return [self.emit.icmp_signed("!=", self.emit.load_atomic(word, "monotonic", 8, typ=I64), I64(0))]
             case kernel.CheckOp():
                 self._check(op.number.data, *operands)
-                return []
-            case kernel.ParallelOp():
-                self._parallel(op, operands[0])
                 return []
             case scf.IfOp():
                 return self._if(op, operands[0])
@@ -108,12 +95,18 @@ class _Function:
         counters = {parameter(number) for number, variable in enumerate(op.variables) if _is_counter(variable)}
         return Expressions(self.emit, values, frozenset({LANE, *counters}))
 
-    def _access(self, op: kernel.AccessOp) -> Sequence[Value]:
+    def access_of(self, op: kernel.AccessOp) -> Any:
         moved = op.value if isinstance(op, kernel.StoreOp) else op.result if isinstance(op, kernel.LoadOp) else None
         lanes = 1 if moved is None else scalar_of(moved)[1]
         mask = None if op.mask is None else self.values[op.mask]
-        (offset,) = op.index.results
-        access = Access(self._expressions(op, lanes), self.values[op.ref], offset, type_of(op.ref).dtype, lanes, mask)
+        return self.ACCESS(self._expressions(op, lanes), self.values[op.ref], op, lanes, mask)
+
+    def size(self, dim: Dim) -> Value:
+        """The value of an expression of the symbols."""
+        return Expressions(self.emit, self._symbols(dim))(dim)
+
+    def _access(self, op: kernel.AccessOp) -> Sequence[Value]:
+        access, (offset,) = self.access_of(op), op.index.results
         if isinstance(op, kernel.LoadOp):
             return [access.load()]
         if isinstance(op, kernel.AddressOp):
@@ -122,20 +115,21 @@ class _Function:
             return [access.atomic(op.get("kind"), [self.values[value] for value in op.values])]
         if isinstance(op, kernel.StoreOp):
             access.store(self.values[op.value])
-        else:  # For reading, into the second-level cache, of data.
-            self.emit.intrinsic("prefetch", [access.address(offset), I32(0), I32(2), I32(1)], VOID)
+        else:
+            access.prefetch()
         return []
 
     def _check(self, number: int, failed: Value, value: Value) -> None:
-        emit, state, lanes = self.emit, self.values[_STATE], lanes_of(failed)
+        emit, lanes = self.emit, lanes_of(failed)
         with emit.if_then(failed if lanes == 1 else emit.intrinsic("vector.reduce.or", [failed], ir.IntType(1)), False):
             if lanes > 1:
                 first = emit.intrinsic("cttz", [emit.bitcast(failed, ir.IntType(lanes)), ir.IntType(1)(0)])
                 value = emit.extract_element(value, first)
             # The first failure claims the status word, so that the value belongs to the check.
-            word = emit.at(state, CallState.failed_check.offset)
-            with emit.if_then(emit.extract_value(emit.cmpxchg(word, I64(0), I64(number + 1), "monotonic"), 1)):
-                emit.set_field(state, CallState.failed_value, value)
+            word, first_number = self.status_words()
+            claim = emit.cmpxchg(word, I64(0), emit.add(first_number, I64(number + 1)), "monotonic")
+            with emit.if_then(emit.extract_value(claim, 1)):
+                emit.store(value, emit.at(word, 1, I64))
 
     def _phis(self, incoming: Sequence[Value], source: Any) -> list[Value]:
         phis = [self.emit.phi(value.type) for value in incoming]
@@ -172,39 +166,6 @@ class _Function:
             emit.leave_if(emit.not_(going_on), after)
             _feed(phis, self.emit_block(op.after_region.block, forwarded), emit.block)
         return forwarded
-
-    def _parallel(self, op: kernel.ParallelOp, count: Value) -> None:
-        """Pack what the body uses into a closure, and hand the pool a task function that unpacks it."""
-        emit = self.emit
-        used = dict.fromkeys(operand for inner in op.block.walk() for operand in inner.operands)
-        outside = [_STATE, *(value for value in used if value in self.values)]
-        outside += [key for key in self.values if isinstance(key, Symbol)]
-        keys = [key for key in outside if not isinstance(self.values[key], ir.Constant)]
-        types = [self.values[key].type for key in keys]
-        body = _Function(emit.module, f"{emit.function.name}.body", keys, [*types, I64, I64], self.distinct)
-        body.values |= {key: self.values[key] for key in outside if key not in body.values}
-        *_, counter, body.worker = body.emit.function.args
-        body.emit_block(op.block, [counter])
-        body.emit.ret_void()
-
-        record = ir.LiteralStructType(types)
-        task = Emitter(
-            emit.module, emit.module.get_unique_name(f"{emit.function.name}.task"), VOID, [POINTER, I64, I64]
-        )
-        unpacked = task.load(task.function.args[0], typ=record, align=8)
-        task.call(
-            body.emit.function, [*(task.extract_value(unpacked, n) for n in range(len(keys))), *task.function.args[1:]]
-        )
-        task.ret_void()
-
-        packed = record(ir.Undefined)
-        for number, key in enumerate(keys):
-            packed = emit.insert_value(packed, self.values[key], number)
-        closure = emit.stack_slot(record, ALIGNMENT)
-        emit.store(packed, closure, align=8)
-        services = emit.get_field(self.values[_STATE], CallState.services, POINTER)
-        arguments = [emit.get_field(services, Services.pool, POINTER), task.function, closure, count]
-        emit.call_pointer(emit.get_field(services, Services.parallel_for, POINTER), VOID, arguments)
 
 
 def _feed(phis: Sequence[Value], values: Sequence[Value], source: Any) -> None:

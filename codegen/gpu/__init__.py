@@ -1,0 +1,1 @@
+"""Code for NVIDIA GPUs: PTX for each grid, and host code that launches it."""

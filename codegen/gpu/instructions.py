@@ -1,0 +1,55 @@
+"""One rule for each op that only a GPU has."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from xdsl.ir import Operation
+
+from ...ir import kernel
+from ..llvm import I32, I64, VOID, Value, ir
+
+if TYPE_CHECKING:
+    from .threads import ThreadFunction
+
+Rule = Callable[..., Sequence[Value]]  # (function, op, *operands)
+
+_SHUFFLES = {"index": "idx", "up": "up", "down": "down", "xor": "bfly"}
+_FENCES = {"block": "cta", "device": "gl", "system": "sys"}
+
+
+def _barrier(function: ThreadFunction, _: Operation, lanes: Value = None) -> Sequence[Value]:
+    if lanes is None:
+        function.nvvm("barrier.cta.sync.aligned.all", VOID, I32(0))
+    else:
+        function.nvvm("bar.warp.sync", VOID, lanes)
+    return []
+
+
+def _fence(function: ThreadFunction, op: kernel.FenceOp) -> Sequence[Value]:
+    function.nvvm(f"membar.{_FENCES[op.scope.data]}", VOID)
+    return []
+
+
+def _shuffle(function: ThreadFunction, op: kernel.ShuffleOp, value: Value, lane: Value, lanes: Value) -> list[Value]:
+    furthest_lane = I32(0 if op.mode.data == "up" else 31)
+    return [function.nvvm(f"shfl.sync.{_SHUFFLES[op.mode.data]}.i32", I32, lanes, value, lane, furthest_lane)]
+
+
+def _print(function: ThreadFunction, op: kernel.PrintOp, *values: Value) -> Sequence[Value]:
+    emit = function.emit
+    arguments = emit.stack_slot(ir.ArrayType(I64, max(len(values), 1)))
+    for number, value in enumerate(values):
+        emit.store(value, emit.at(arguments, number, I64), align=8)
+    emit.external("vprintf", I32, [emit.text(op.pattern.data), arguments])
+    return []
+
+
+GPU_RULES: dict[type[Operation], Rule] = {
+    kernel.BarrierOp: _barrier,
+    kernel.FenceOp: _fence,
+    kernel.ShuffleOp: _shuffle,
+    kernel.BallotOp: lambda function, _, condition, lanes: [function.nvvm("vote.ballot.sync", I32, lanes, condition)],
+    kernel.PrintOp: _print,
+}

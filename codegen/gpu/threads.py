@@ -1,0 +1,95 @@
+"""The body of a `kernel.grid` as an entry of the PTX module."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from xdsl.ir import Operation, SSAValue
+
+from ...base.target import Target
+from ...ir import graph, kernel
+from ...ir.builder.core import constant_of
+from ..functions import Function
+from ..llvm import I8, I32, I64, POINTER, VOID, Emitter, Value, ir
+from .accesses import GpuAccess
+from .instructions import GPU_RULES
+from .lines import Lines
+from .shared_memory import SHARED_ALIGNMENT, SharedMemory
+
+SHARED_SPACE = 3
+# The keys of two parameters: the status words, and the number that this launch's checks count from.
+STATUS, FIRST_CHECK = "status", "first check"
+_DYNAMIC_SHARED = "dynamic_shared"
+
+
+class ThreadFunction(Function):
+    ACCESS = GpuAccess
+
+    def __init__(self, module: Any, name: str, grid: kernel.GridOp, parameters: dict[Any, Any], target: Target) -> None:
+        """`parameters` has the LLVM type for each key."""
+        super().__init__(Emitter(module, name, VOID, [*parameters.values()], exported=True), [*parameters])
+        function = self.emit.function
+        function.calling_convention = "ptx_kernel"
+        function.attributes.add("convergent")
+        block = [constant_of(extent) for extent in grid.extents[3:]]
+        if None not in block:  # llvmlite's own `add` refuses attributes that it does not know.
+            set.add(function.attributes, f'"nvvm.maxntid"="{",".join(map(str, block))}"')
+        self.grid, self.shared, self._lines = grid, SharedMemory.of(grid, target), Lines(function, grid)
+        self.emit.debug_metadata = self._lines.of(grid)
+
+    def mark_read_only(self, refs: Sequence[SSAValue]) -> None:
+        """Of these tensors, which overlap no other, note those that the grid only loads.
+
+        A written one never gets `noalias`, with which LLVM would move and drop its stores across a barrier.
+        """
+        ops = set(self.grid.walk())
+        for ref in refs if not any(isinstance(op, kernel.PointeeOp) for op in ops) else ():
+            if all(isinstance(user, kernel.LoadOp | kernel.PrefetchOp) for user in graph.users(ref) if user in ops):
+                self.values[ref].add_attribute("noalias")
+
+    def emit_body(self, recomputed: Sequence[Operation] = ()) -> None:
+        """`recomputed` are the ops before the grid that each thread runs again, in place of taking their results."""
+        emit = self.emit
+        for op in recomputed:
+            self.values.update(zip(op.results, self.emit_op(op, [self.values[x] for x in op.operands]), strict=True))
+        self.worker = emit.add(emit.mul(self.register("ctaid.x"), self.register("ntid.x")), self.register("tid.x"))
+        self.emit_block(
+            self.grid.block, [self.register(f"{kind}.{axis}") for kind in ("ctaid", "tid") for axis in "xyz"]
+        )
+        emit.ret_void()
+
+    def nvvm(self, name: str, result: Any, *arguments: Value) -> Value:
+        return self.emit.call_spelled(f"@llvm.nvvm.{name}", result, arguments)
+
+    def register(self, name: str) -> Value:
+        return self.emit.zext(self.nvvm(f"read.ptx.sreg.{name}", I32), I64)
+
+    def status_words(self) -> tuple[Value, Value]:
+        return self.values[STATUS], self.values[FIRST_CHECK]
+
+    def emit_op(self, op: Operation, operands: list[Value]) -> Sequence[Value]:
+        emit, outer = self.emit, self.emit.debug_metadata
+        emit.debug_metadata = self._lines.of(op) or outer
+        if isinstance(op, kernel.SharedOp):
+            results = [self._shared(op)]
+        elif (rule := GPU_RULES.get(type(op))) is not None:
+            results = rule(self, op, *operands)
+        else:
+            results = super().emit_op(op, operands)
+        emit.debug_metadata = outer
+        return results
+
+    def _shared(self, op: kernel.SharedOp) -> Value:
+        module, size = self.emit.module, self.shared.static.get(op)
+        name = _DYNAMIC_SHARED if size is None else f"{self.emit.function.name}_shared{[*self.shared.static].index(op)}"
+        if name not in module.globals:
+            variable = ir.GlobalVariable(
+                module, ir.ArrayType(I8, 0 if size is None else max(size, 1)), name, SHARED_SPACE
+            )
+            variable.align, variable.type = SHARED_ALIGNMENT, ir.PointerType(addrspace=SHARED_SPACE)
+            if size is not None:
+                variable.linkage, variable.initializer = "internal", variable.value_type(ir.Undefined)
+        # LLVM finds the address space again, so everything else can take one type of pointer.
+        start = self.emit.addrspacecast(module.globals[name], POINTER)
+        return self.emit.at(start, self.size(self.shared.offsets.get(op, 0)))
