@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-long lint format docs bench
+.PHONY: demo test test-sim test-long lint format docs bench
 
 demo: .venv/has-core
 	$(BIN)/python examples/transformer_block.py
@@ -10,6 +10,11 @@ demo: .venv/has-core
 test: .venv/has-test
 	$(BIN)/lit --succinct --verbose test/lit
 	$(BIN)/pytest --quiet --numprocesses auto
+
+# The op, custom-op and random-graph tests again, on the simulator, with every kernel assembled by ptxas.
+ON_ANY_DEVICE := test/frontend test/gpu test/library test/passes test/engine/test_random_graphs.py
+test-sim: .venv/has-test
+	$(BIN)/pytest --quiet --numprocesses auto --device sim --assemble -m "" $(ON_ANY_DEVICE)
 
 test-long: .venv/has-test
 	$(BIN)/pytest --quiet --numprocesses auto -m long

@@ -126,13 +126,16 @@ class Program:
 
     def _allocate(self, size: Value, what: str) -> Value:
         emit = self.emit
-        rounded = emit.and_(emit.add(size, I64(ALIGNMENT)), I64(-ALIGNMENT))  # Never 0, which may give no pointer.
         allocate = emit.get_field(self.services, Services.allocate, POINTER)
-        memory = emit.call_pointer(allocate, POINTER, [I64(ALIGNMENT), rounded])
+        memory = emit.call_pointer(allocate, POINTER, [I64(ALIGNMENT), self._size_to_ask_for(size)])
         self._fail_if(
             emit.icmp_unsigned("==", memory, POINTER(None)), f"out of memory: {what} needs {{}} bytes", [size]
         )
         return memory
+
+    def _size_to_ask_for(self, size: Value) -> Value:
+        """`aligned_alloc` wants a multiple of the alignment, and may give no pointer for 0."""
+        return self.emit.and_(self.emit.add(size, I64(ALIGNMENT)), I64(-ALIGNMENT))
 
     def _release(self, memory: Value) -> None:
         self.emit.call_pointer(self.emit.get_field(self.services, Services.release, POINTER), VOID, [memory])

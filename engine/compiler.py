@@ -53,4 +53,4 @@ def compile_source(
 def _command_to_repeat(source: Source, target: Target, passes: Sequence[ModulePass]) -> str:
     path = Path(tempfile.mkdtemp(prefix="fusile-")) / "failed.mlir"
     save_module(source.module, path)
-    return shlex.join(["fusile-opt", str(path), "--cpu", target.name, "-p", ",".join(step.name for step in passes)])
+    return shlex.join(["fusile-opt", str(path), "--target", target.name, "-p", ",".join(step.name for step in passes)])

@@ -1,21 +1,46 @@
 """What the tests share."""
 
+import functools
+
 import numpy as np
 
-from fusile import DType, Graph, InferenceSession, TensorType
-from fusile.codegen.machine import host_target
-from fusile.engine.loading import build_model
+from fusile import CPU, DType, Graph, Simulator, Tensor, TensorType
+from fusile.engine.loading import build_model, target_of
 from fusile.engine.sources import import_source
 from fusile.ir.interpreter import interpret
+from fusile.passes.pipeline import with_checks
 
+DEVICE = CPU()  # conftest.py sets it.
 FLOATS = [dtype for dtype in DType if dtype.is_float]
 INTEGERS = [dtype for dtype in DType if dtype.is_integer]
 
 
-def load(source, *, target=None, threads=2, **options):
-    """`session.load`, with the IR verified after every pass, and for any target that this machine can run."""
+def gpu():
+    """The simulator, or with `--device cuda` real hardware."""
+    return Simulator() if isinstance(DEVICE, CPU) else DEVICE
+
+
+def load(source, *, target=None, device=None, threads=2, checked=False, verify=True, **options):
+    """`session.load` for `--device`, or for any target that this CPU can run, with the IR verified after every pass."""
+    device = device or (DEVICE if target is None else CPU())
     imported = import_source(source, options.pop("input_shapes", None))
-    return build_model(imported, target or host_target(), threads, verify_each=True, **options)
+    pipeline = with_checks(options.pop("pipeline", None)) if checked else options.pop("pipeline", None)
+    model = build_model(imported, target or target_of(device), threads, pipeline, verify_each=verify, device=device)
+    if not isinstance(device, CPU):
+        model.execute = functools.partial(_execute_with_host_buffers, model)
+    return model
+
+
+def _execute_with_host_buffers(model, *inputs):
+    """Tests look at buffers through NumPy, so take those to the device and back."""
+    values = list(model._in_order(inputs))
+    pairs = enumerate(zip(model._inputs, values, strict=True))
+    on_host = {n: x for n, (info, x) in pairs if info.is_buffer and isinstance(x, Tensor) and x.device == CPU()}
+    moved = [value.to(model.device) if number in on_host else value for number, value in enumerate(values)]
+    results = type(model).execute(model, *moved)
+    for number, tensor in on_host.items():
+        tensor.to_numpy()[...] = moved[number].to_numpy()
+    return results
 
 
 def graph_of(function, *arrays, shapes=None):
@@ -40,7 +65,7 @@ def interpreted(graph, *arrays):
 
 
 def kernel_count(function, *types):
-    return len(InferenceSession().load(Graph("test", function, types)).kernels)
+    return len(load(Graph("test", function, types), verify=False).kernels)
 
 
 def random_array(shape, dtype=DType.float32, seed=0):

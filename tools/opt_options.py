@@ -39,7 +39,14 @@ def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
     add("-o", "--output", metavar="FILE", default="-", help="where to write the IR; its weights go beside it")
     add("-p", "--passes", metavar="PASS,PASS", action="append", default=[], help="the passes to run")
     add("--load", metavar="FILE", action="append", default=[], help="Python that defines passes or ops")
-    add("--cpu", choices=["host", *NAMED_TARGETS], default="host", help="the machine to compile for")
+    add(
+        "--target",
+        "--cpu",
+        dest="cpu",
+        choices=["host", *NAMED_TARGETS],
+        default="host",
+        help="the machine to compile for",
+    )
     add("--start-at", metavar="PASS", help="skip the passes before this one")
     add_stop("--stop-before", metavar="PASS", help="skip this pass and those after it")
     add_stop("--stop-after", metavar="PASS", help="skip the passes after this one")

@@ -19,6 +19,9 @@ class GpuProgram(Program):
         self.first_checks: dict[host.LaunchOp, int] = {}
         self.check_count = 0
 
+    def _size_to_ask_for(self, size: Value) -> Value:
+        return size  # Exactly, so that the simulator sees a small overrun.
+
     def _launch(self, op: host.LaunchOp) -> None:
         emit = self.emit
         self.first_checks[op] = self.check_count

@@ -35,6 +35,7 @@ class ThreadFunction(Function):
         block = [constant_of(extent) for extent in grid.extents[3:]]
         if None not in block:  # llvmlite's own `add` refuses attributes that it does not know.
             set.add(function.attributes, f'"nvvm.maxntid"="{",".join(map(str, block))}"')
+            set.add(function.attributes, '"nvvm.minctasm"="1"')  # Or ptxas spills, to fit more blocks at a time.
         self.grid, self.shared, self._lines = grid, SharedMemory.of(grid, target), Lines(function, grid)
         self.emit.debug_metadata = self._lines.of(grid)
 

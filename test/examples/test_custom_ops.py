@@ -11,10 +11,10 @@ import pytest
 from PIL import Image
 
 import fusile
-from fusile import DType, FusileError, InferenceSession, ops
+from fusile import CPU, DType, FusileError, InferenceSession, ops
 from fusile.frontend.lang import registry
 from fusile.testing import check_op
-from support import graph_of, random_array, run
+from support import gpu, graph_of, random_array, run
 
 FOLDER = Path(__file__).parents[2] / "examples/custom_ops"
 
@@ -90,13 +90,15 @@ def test_mandelbrot(example):
 def test_vector_add(example):
     names, printed = example("vector_add.py")
     assert printed == f"{np.arange(11.0) * 11}\n"
-    check_op(names["vector_add"], np.add, random_array(40_003), random_array(40_003, seed=1), shapes=[["n"]] * 2)
+    arrays = random_array(40_003), random_array(40_003, seed=1)
+    check_op(names["vector_add"], np.add, *arrays, shapes=[["n"]] * 2, devices=[CPU(), gpu()])
 
 
 def test_top_k_sampler(example):
     names, printed = example("top_k_sampler.py")
     assert "[3 4 1]" in printed
     assert "[0.  0.2 0.  0.5 0.3 0. ]" in printed
+    assert "100 of the first 100 tokens are the same" in printed
 
     def reference(logits, draws, k, temperature):
         top = np.argsort(-logits, kind="stable")[:, :k]
@@ -107,7 +109,8 @@ def test_top_k_sampler(example):
     logits, draws = random_array((50, 100)).round(1), np.random.default_rng(1).random(50, np.float32)
     logits[0, 2:] = -np.inf
     parameters = {"k": 5, "temperature": 0.7}
-    check_op(names["sample_top_k"], reference, logits, draws, parameters=parameters, shapes=[["b", 100], ["b"]])
+    options = {"parameters": parameters, "shapes": [["b", 100], ["b"]], "devices": [CPU(), gpu()]}
+    check_op(names["sample_top_k"], reference, logits, draws, **options)
 
 
 def test_histogram(example):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fusile import DType, InferenceSession, TensorType, lang, library, ops
+from fusile import DType, TensorType, lang, library, ops
 from support import assert_same, graph_of, load, outputs, random_array, run
 
 
@@ -132,7 +132,7 @@ def test_a_size_below_zero_means_no_elements():
         library.rowwise([x.size - 1], body)
         out[1] = library.reduce(library.SUM, step, [x.size - 1])
 
-    model = InferenceSession().load(graph_of(variation, random_array(1), shapes=[["n"]]), checked=True)
+    model = load(graph_of(variation, random_array(1), shapes=[["n"]]), checked=True)
     for size in (0, 1, 50):
         x = random_array(size)
         np.testing.assert_allclose(*outputs(model, x), [abs(np.diff(x.astype(np.float64))).sum()] * 2, rtol=1e-6)

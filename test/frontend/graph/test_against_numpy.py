@@ -1,5 +1,6 @@
 """Each case is an expression that is evaluated twice: with `xp` as `fusile.ops`, and with `xp` as NumPy."""
 
+import functools
 import math
 import re
 import types
@@ -7,7 +8,7 @@ import types
 import numpy as np
 import pytest
 
-from fusile import DType, Graph, InferenceSession, TensorType, dim, ops
+from fusile import DType, Graph, TensorType, dim, ops
 from support import assert_same, load, outputs, random_array
 
 
@@ -208,7 +209,7 @@ def test_symbolic_sizes(group):
 @pytest.mark.parametrize("size", [(3, 11), (1, 0)], ids=str)
 def test_static_sizes(group, size):
     input_types = [TensorType(array.dtype, array.shape) for array in arrays_for(*size)]
-    check(GROUPS[group], input_types, [size], InferenceSession().load)
+    check(GROUPS[group], input_types, [size], functools.partial(load, verify=False))
 
 
 def test_every_function_has_a_case():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fusile import BufferType, DType, FusileError, Graph, InferenceSession, Tensor, TensorType, lang, ops
+from fusile import BufferType, DType, FusileError, Graph, Tensor, TensorType, lang, ops
 from support import assert_same, graph_of, load, outputs, random_array, run
 
 VECTOR = [BufferType(DType.float32, ["n"]), TensorType(DType.float32, ["n"])]
@@ -72,7 +72,7 @@ def test_an_update_happens_although_its_output_is_unused_or_empty():
 
 def test_an_update_takes_an_epilogue_and_survives_saving(tmp_path):
     Graph("test", lambda state, x: swap_in(-x, state) * 3, VECTOR).save(tmp_path / "update.mlir")
-    model = InferenceSession().load(tmp_path / "update.mlir")
+    model = load(tmp_path / "update.mlir")
     state, x = Tensor.from_numpy(np.ones(4, np.float32)), random_array(4)
     assert len(model.kernels) == 1
     assert_same(outputs(model, state, x)[0], np.full(4, 3, np.float32))

@@ -8,7 +8,10 @@ import pytest
 
 from fusile import lang
 
-PAGES = {name: (Path(__file__).parents[3] / f"docs/{name}.md").read_text() for name in ("custom-ops", "kernels")}
+PAGES = {
+    name: (Path(__file__).parents[3] / f"docs/{name}.md").read_text()
+    for name in ("custom-ops", "gpu-kernels", "kernels")
+}
 
 
 @pytest.mark.parametrize("name", PAGES)

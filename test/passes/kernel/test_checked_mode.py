@@ -6,8 +6,8 @@ import re
 import numpy as np
 import pytest
 
-from fusile import DType, FusileError, InferenceSession, TensorType, lang, ops
-from support import assert_same, graph_of, outputs, random_array
+from fusile import DType, FusileError, TensorType, lang, ops
+from support import assert_same, graph_of, load, outputs, random_array
 
 FAULTS = []
 
@@ -82,7 +82,7 @@ def test_fault(function, message):
 
     x, ids = random_array((3, 21)), np.arange(3)
     graph = graph_of(lambda x, ids: faulty(-x[ids]) * 2, x, ids, shapes=[["n", "m"], ["n"]])
-    model = InferenceSession().load(graph, checked=True)
+    model = load(graph, checked=True)
     with pytest.raises(FusileError) as caught:
         model.execute(x, ids)
     lines, first = inspect.getsourcelines(function if "# here" in inspect.getsource(function) else test_fault)
@@ -108,7 +108,7 @@ def test_right_kernels_keep_their_results_their_fusion_and_the_gathers_message()
 
     x, weights, ids = random_array((7, 21)), random_array((21, 35), seed=1), np.array([6, 0, 3])
     graph = graph_of(forward, x, ids, shapes=[["n", 21], ["k"]])
-    plain, checked = (InferenceSession().load(graph, checked=checked) for checked in (False, True))
+    plain, checked = (load(graph, checked=checked) for checked in (False, True))
     assert checked.kernels == plain.kernels
     for rows in (x, x[:1], x[:0]):
         some = ids[ids < len(rows)]
@@ -125,7 +125,7 @@ def test_a_scalar_output_that_a_branch_leaves_out():
         if x[()] > 0:
             out[()] = 1
 
-    model = InferenceSession().load(graph_of(if_positive, np.array(1)), checked=True)
+    model = load(graph_of(if_positive, np.array(1)), checked=True)
     assert outputs(model, np.array(1)) == [1]
     with pytest.raises(FusileError, match=r"out\[\] is never written"):
         model.execute(np.array(0))

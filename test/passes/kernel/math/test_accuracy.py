@@ -66,7 +66,7 @@ def model_of(dtype, target):
         return [getattr(ops, name)(*[x for x in inputs if x.shape == (name,)]) for name in FUNCTIONS]
 
     graph = Graph("math", forward, [TensorType(dtype, [size]) for size in sizes])
-    return InferenceSession().load(graph) if target == "host" else load(graph, target=named_target(target)), sizes
+    return load(graph, verify=False) if target == "host" else load(graph, target=named_target(target)), sizes
 
 
 def compute(name, target, *arguments):

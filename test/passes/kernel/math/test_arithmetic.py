@@ -21,7 +21,7 @@ def evaluate(names, a, b, way):
     if way == "interpreted":
         return interpreted(graph_of(forward, a, b), a, b)
     graph = graph_of(forward, a, b)
-    return outputs(InferenceSession().load(graph) if way == "host" else load(graph, target=named_target(way)), a, b)
+    return outputs(load(graph, verify=False) if way == "host" else load(graph, target=named_target(way)), a, b)
 
 
 def integer_rules(bits):

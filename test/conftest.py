@@ -1,0 +1,45 @@
+"""`--device` runs the tests that compile through `support` on the simulator or on a GPU."""
+
+import re
+
+import pytest
+
+import nvidia_tools
+import support
+from fusile import CPU, Accelerator, Simulator
+from fusile.codegen.machine import MachineCode
+
+DEVICES = {"cpu": CPU, "sim": Simulator, "cuda": Accelerator}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=DEVICES, default="cpu", help="where the tests' models run")
+    parser.addoption("--assemble", action="store_true", help="have ptxas assemble all PTX for sm_80 and sm_90")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cpu_only: it tests something that a GPU does not have")
+    support.DEVICE = DEVICES[config.getoption("--device")]()
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--device") != "cpu":
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("cpu_only")])
+        items[:] = [item for item in items if not item.get_closest_marker("cpu_only")]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def assembled_by_ptxas(request):
+    plain = MachineCode.assembly
+
+    def assembly(code):
+        text = plain(code)
+        if target := re.search(r"^\.target (\w+)", text, re.MULTILINE):
+            for arch in ("sm_80", "sm_90") if target[1] == "sm_80" else target.groups():
+                nvidia_tools.assemble(text, arch)
+        return text
+
+    with pytest.MonkeyPatch.context() as patch:
+        if request.config.getoption("--assemble"):
+            patch.setattr(MachineCode, "assembly", assembly)
+        yield
