@@ -1,0 +1,106 @@
+"""The barriers of a block. As on a GPU, a warp arrives when all its lanes that have not exited do."""
+
+from __future__ import annotations
+
+from ..native.subset import invoke, native
+from .faults import fail
+from .races import advance, merge
+from .state import (
+    AT_BARRIER,
+    BARRIERS,
+    BLOCK,
+    CLOCK_SIZE,
+    COUNTED_AT_BARRIER,
+    EXITED,
+    PASSES_ON,
+    RUNNABLE,
+    SAME_INSTRUCTION,
+    WARPS,
+    Barrier,
+    Problem,
+    Run,
+    Thread,
+)
+
+
+@native
+def finish_wait(thread: Thread) -> None:
+    thread.state = RUNNABLE
+    invoke(thread.finish, thread.address, thread.registers.address, thread.pc.address)
+
+
+@native
+def arrive(warp: Thread, lanes: int) -> bool:
+    """Count a warp at the barrier where these lanes wait, unless they wait at different ones."""
+    run = warp.run
+    first = warp
+    for lane in range(32):
+        if lanes >> lane & 1:
+            if first.state != AT_BARRIER:
+                first = warp.nth(lane)
+            if warp.nth(lane).barrier != first.barrier:
+                return False
+    if first.barrier >= BARRIERS or first.expected_threads % 32:
+        return fail(first, Problem.BAD_BARRIER, 0, 0) != 0
+    barrier = run.barriers.nth(first.barrier)
+    barrier.warps += 1
+    barrier.expected_threads = first.expected_threads
+    barrier.clock[WARPS + warp.index // 32] = advance(run)
+    for lane in range(32):
+        if lanes >> lane & 1:
+            thread = warp.nth(lane)
+            if run.checks and thread.manner & SAME_INSTRUCTION and thread.pc.address != first.pc.address:
+                return fail(first, Problem.DIVERGENCE, 0, thread.index) != 0
+            merge(barrier.clock, thread.clock, WARPS if barrier.expected_threads else BLOCK)
+            barrier.threads += 1
+            barrier.votes += thread.offer
+            thread.state = COUNTED_AT_BARRIER
+            if thread.manner & PASSES_ON:
+                finish_wait(thread)
+    release(run, first.barrier)
+    return True
+
+
+@native
+def check_whole_block_came(run: Run, first: Thread) -> None:
+    for index in range(run.thread_count):
+        thread = run.threads.nth(index)
+        if thread.state == EXITED:
+            if thread.has_written:
+                fail(first, Problem.SKIPPED_BARRIER, 0, index)
+        elif thread.manner & SAME_INSTRUCTION and thread.pc.address != first.pc.address:
+            fail(first, Problem.DIVERGENCE, 0, index)
+
+
+@native
+def release(run: Run, number: int) -> bool:
+    """Let a barrier's threads go on, if enough have come."""
+    barrier = run.barriers.nth(number)
+    is_for_block = not barrier.expected_threads
+    if not barrier.warps or barrier.warps < (run.live_warps if is_for_block else barrier.expected_threads // 32):
+        return False
+    if is_for_block:
+        barrier.clock[BLOCK] = advance(run)
+    needs_check = is_for_block and run.checks
+    for index in range(run.thread_count):
+        thread = run.threads.nth(index)
+        if thread.state == COUNTED_AT_BARRIER and thread.barrier == number:
+            if needs_check:
+                needs_check = False
+                check_whole_block_came(run, thread)
+            if run.fault.problem:
+                return False
+            merge(thread.clock, barrier.clock, BLOCK if is_for_block else WARPS)
+            thread.has_written = 0
+            thread.offer = barrier.votes
+            thread.group = barrier.threads
+            finish_wait(thread)
+    reset(barrier)
+    return True
+
+
+@native
+def reset(barrier: Barrier) -> None:
+    barrier.warps = barrier.threads = barrier.votes = 0
+    for index in range(WARPS, CLOCK_SIZE):
+        barrier.clock[index] = 0
