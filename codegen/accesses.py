@@ -32,6 +32,12 @@ class Access:
     def address(self, offset: Dim) -> Value:
         return self.emit.at(self.base, self.expressions(offset), self.element)
 
+    @property
+    def line(self) -> tuple[Dim, Dim] | None:
+        """The stride from lane to lane and the first lane's offset, if the lanes follow a line."""
+        varying = any(leaf != LANE and lanes_of(self.expressions.values[leaf]) > 1 for leaf in leaves(self.offset))
+        return None if varying else linear_in(self.offset, LANE)
+
     def load(self) -> Value:
         value = self._by_stride(self._load_neighbours, self._load_apart)
         return self.emit.icmp_signed("!=", value, filled(value.type, 0)) if self.dtype is DType.bool else value
@@ -59,9 +65,7 @@ class Access:
 
     def _by_stride(self, neighbours: Callable[[Value], Value], apart: Callable[..., Value]) -> Value:
         """`neighbours(first address)`, or `apart(first address, stride)`, or `apart()` if the lanes follow no line."""
-        varying = any(leaf != LANE and lanes_of(self.expressions.values[leaf]) > 1 for leaf in leaves(self.offset))
-        line = None if varying else linear_in(self.offset, LANE)
-        if line is None:
+        if (line := self.line) is None:
             return apart()
         stride, first = line[0], self.address(line[1])
         if stride == 1 or self.lanes == 1:

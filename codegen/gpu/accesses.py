@@ -39,18 +39,36 @@ class GpuAccess(Access):
             load.set_metadata("invariant.load", self.emit.module.add_metadata([]))
         return load
 
+    def start_of_whole_vector(self) -> Value | None:
+        """The first lane's address, if all lanes take part and are known to be neighbours."""
+        line = self.line
+        if self.mask is not None or line is None or (self.lanes > 1 and line[0] != 1):
+            return None
+        return self.address(line[1])
+
+    def alignment_tests(self, first: Value) -> list[Value]:
+        """What remains to be tested at run time, before the vector can move as one."""
+        if self.is_aligned:
+            return []
+        emit = self.emit
+        return [emit.icmp_unsigned("==", emit.and_(emit.ptrtoint(first, I64), I64(self.width - 1)), I64(0))]
+
+    def if_all(self, tests: list[Value], then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
+        return self._either(functools.reduce(self.emit.and_, tests), then, otherwise) if tests else then()
+
+    def load_by_lane(self, first: Value) -> Value:
+        return self._load_apart(first, I64(1))
+
     def _whole_or_by_lane(self, first: Value, whole: Callable[[], Value], by_lane: Callable[[], Value]) -> Value:
-        emit, tests = self.emit, []
-        if not self.is_aligned:
-            tests.append(emit.icmp_unsigned("==", emit.and_(emit.ptrtoint(first, I64), I64(self.width - 1)), I64(0)))
+        tests = self.alignment_tests(first)
         if self.mask is not None:
-            tests += [emit.extract_element(self.mask, I32(lane)) for lane in range(self.lanes)]
-        return self._either(functools.reduce(emit.and_, tests), whole, by_lane) if tests else whole()
+            tests += [self.emit.extract_element(self.mask, I32(lane)) for lane in range(self.lanes)]
+        return self.if_all(tests, whole, by_lane)
 
     def _load_neighbours(self, first: Value) -> Value:
         if self.lanes == 1 and self.mask is None:
             return self.load_aligned(first)
-        return self._whole_or_by_lane(first, lambda: self.load_aligned(first), lambda: self._load_apart(first, I64(1)))
+        return self._whole_or_by_lane(first, lambda: self.load_aligned(first), lambda: self.load_by_lane(first))
 
     def _store_neighbours(self, value: Value, first: Value) -> None:
         def whole() -> None:

@@ -9,6 +9,7 @@ from xdsl.ir import Operation
 
 from ...ir import kernel
 from ..llvm import I32, I64, VOID, Value, ir
+from .tensor_cores import load_matrices, mma
 
 if TYPE_CHECKING:
     from .threads import ThreadFunction
@@ -46,10 +47,24 @@ def _print(function: ThreadFunction, op: kernel.PrintOp, *values: Value) -> Sequ
     return []
 
 
+def _commit_copies(function: ThreadFunction, _: Operation) -> Sequence[Value]:
+    function.nvvm("cp.async.commit.group", VOID)
+    return []
+
+
+def _wait_for_copies(function: ThreadFunction, op: kernel.WaitForCopiesOp) -> Sequence[Value]:
+    function.nvvm("cp.async.wait.group", VOID, I32(op.pending.data))
+    return []
+
+
 GPU_RULES: dict[type[Operation], Rule] = {
     kernel.BarrierOp: _barrier,
     kernel.FenceOp: _fence,
     kernel.ShuffleOp: _shuffle,
     kernel.BallotOp: lambda function, _, condition, lanes: [function.nvvm("vote.ballot.sync", I32, lanes, condition)],
     kernel.PrintOp: _print,
+    kernel.LoadMatricesOp: load_matrices,
+    kernel.MmaOp: mma,
+    kernel.CommitCopiesOp: _commit_copies,
+    kernel.WaitForCopiesOp: _wait_for_copies,
 }

@@ -11,7 +11,10 @@ from ...ir import kernel
 from ...ir.attributes import type_of
 from ...ir.expr import Dim, interval, maximum, round_up
 from ...ir.locations import describe, quote
+from ..llvm import ir
 
+SHARED_SPACE = 3
+SHARED_POINTER = ir.PointerType(addrspace=SHARED_SPACE)
 # A row of all 32 banks, which swizzled tiles count from.
 SHARED_ALIGNMENT = 128
 

@@ -13,11 +13,11 @@ from ...ir.builder.core import constant_of
 from ..functions import Function
 from ..llvm import I8, I32, I64, POINTER, VOID, Emitter, Value, ir
 from .accesses import GpuAccess
+from .copies import emit_asynchronous_store
 from .instructions import GPU_RULES
 from .lines import Lines
-from .shared_memory import SHARED_ALIGNMENT, SharedMemory
+from .shared_memory import SHARED_ALIGNMENT, SHARED_POINTER, SHARED_SPACE, SharedMemory
 
-SHARED_SPACE = 3
 # The keys of two parameters: the status words, and the number that this launch's checks count from.
 STATUS, FIRST_CHECK = "status", "first check"
 _DYNAMIC_SHARED = "dynamic_shared"
@@ -74,6 +74,8 @@ class ThreadFunction(Function):
         emit.debug_metadata = self._lines.of(op) or outer
         if isinstance(op, kernel.SharedOp):
             results = [self._shared(op)]
+        elif isinstance(op, kernel.StoreOp) and op.asynchronous and op.flat:
+            results = emit_asynchronous_store(self, op) or []
         elif (rule := GPU_RULES.get(type(op))) is not None:
             results = rule(self, op, *operands)
         else:
@@ -88,7 +90,7 @@ class ThreadFunction(Function):
             variable = ir.GlobalVariable(
                 module, ir.ArrayType(I8, 0 if size is None else max(size, 1)), name, SHARED_SPACE
             )
-            variable.align, variable.type = SHARED_ALIGNMENT, ir.PointerType(addrspace=SHARED_SPACE)
+            variable.align, variable.type = SHARED_ALIGNMENT, SHARED_POINTER
             if size is not None:
                 variable.linkage, variable.initializer = "internal", variable.value_type(ir.Undefined)
         # LLVM finds the address space again, so everything else can take one type of pointer.

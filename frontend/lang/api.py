@@ -1,9 +1,10 @@
 """The names in `fusile.lang`. The library's kernels are written with these and nothing more."""
 
 from ...ir.builder import Index, Scalar
-from ...ir.layout import Layout
+from ...ir.layout import Layout, Swizzle
 from . import intrinsics
 from .atomics import atomic_add, atomic_and, atomic_compare_exchange, atomic_exchange, atomic_max, atomic_min, atomic_or
+from .copies import copy
 from .functions import (
     acos,
     acosh,
@@ -53,6 +54,8 @@ from .loops import foreach, parallel_range, static_range, unrolled_range, vector
 from .op import Op, op
 from .pointers import Pointer
 from .refs import InOut, Input, Output, Ref, column_panels, local, scratch
+from .teams import can_launch
+from .tiles import Tile, swizzled, tile
 from .warps import (
     ballot,
     barrier,
@@ -77,6 +80,8 @@ __all__ = [
     "Pointer",
     "Ref",
     "Scalar",
+    "Swizzle",
+    "Tile",
     "acos",
     "acosh",
     "asin",
@@ -95,10 +100,12 @@ __all__ = [
     "barrier",
     "block_dim",
     "block_idx",
+    "can_launch",
     "cast",
     "ceil",
     "ceildiv",
     "column_panels",
+    "copy",
     "copysign",
     "cos",
     "cosh",
@@ -141,11 +148,13 @@ __all__ = [
     "splat",
     "sqrt",
     "static_range",
+    "swizzled",
     "tan",
     "tanh",
     "target",
     "thread_count",
     "thread_idx",
+    "tile",
     "trunc",
     "unravel",
     "unrolled_range",

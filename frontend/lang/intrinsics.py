@@ -1,7 +1,8 @@
-"""`lang.intrinsics`: LLVM's intrinsics and inline assembly. It follows LLVM and the hardware, and so is not stable.
+"""`lang.intrinsics`: LLVM's intrinsics, inline assembly and tensor cores. It follows the hardware, and so is not stable.
 
-`result` is a dtype, a `(dtype, lanes)` pair for a vector, a list of those for several results, or None. An argument is
-a run-time value, a pointer or a NumPy scalar. A Python number takes the first result's dtype, and a bool is an `i1`.
+For `llvm` and `asm`, `result` is a dtype, a `(dtype, lanes)` pair for a vector, a list of those for several results, or
+None. An argument is a run-time value, a pointer or a NumPy scalar. A Python number takes the first result's dtype, and
+a bool is an `i1`.
 """
 
 from __future__ import annotations
@@ -15,11 +16,13 @@ from ...ir import kernel
 from ...ir.attributes import scalar_type
 from ...ir.builder import Scalar
 from ...ir.builder.core import common_lanes
+from .copies import commit_copies, copy_async, wait_for_copies
 from .functions import lanes
 from .pointers import Pointer
 from .state import builder
+from .tensor_cores import load_matrices, mma
 
-__all__ = ["asm", "llvm"]
+__all__ = ["asm", "commit_copies", "copy_async", "llvm", "load_matrices", "mma", "wait_for_copies"]
 
 
 def llvm(name: str, result: Any, *arguments: Any, elementwise: bool = False) -> Any:

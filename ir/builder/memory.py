@@ -30,12 +30,14 @@ class MemoryBuilder(ArithmeticBuilder):
         op = self.insert(kernel.LoadOp.make(operands, [scalar_type(dtype, lanes)], map=index_map, flat=flat))
         return self.scalar(op.results[0], dtype, lanes)
 
-    def store(self, ref: SSAValue, at: Sequence[Operand], value: Operand, *, flat: bool = False) -> None:
+    def store(
+        self, ref: SSAValue, at: Sequence[Operand], value: Operand, *, flat: bool = False, asynchronous: bool = False
+    ) -> None:
         index_map, variables, lanes = self.pack([self.expression(coordinate) for coordinate in at])
         element = self.cast(value, type_of(ref).dtype)
         lanes = common_lanes({lanes, element.lanes})
         operands = [ref, *variables, self.splat(element, lanes).ssa, *self._mask_for(lanes)]
-        self.insert(kernel.StoreOp.make(operands, map=index_map, flat=flat))
+        self.insert(kernel.StoreOp.make(operands, map=index_map, flat=flat, asynchronous=asynchronous))
 
     def prefetch(self, ref: SSAValue, at: Sequence[Operand], *, flat: bool = False) -> None:
         index_map, variables, lanes = self.pack([self.expression(coordinate) for coordinate in at])

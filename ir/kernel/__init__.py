@@ -37,9 +37,11 @@ from .memory import (
     ScratchOp,
     StoreOp,
 )
+from .tensor_cores import MMA_DTYPES, CommitCopiesOp, LoadMatricesOp, MmaOp, WaitForCopiesOp
 
 __all__ = [
     "FENCE_SCOPES",
+    "MMA_DTYPES",
     "THREADS",
     "UNROLL",
     "AccessOp",
@@ -50,6 +52,7 @@ __all__ = [
     "BallotOp",
     "BarrierOp",
     "CheckOp",
+    "CommitCopiesOp",
     "CompareExchangeOp",
     "EscapeOp",
     "FenceOp",
@@ -61,9 +64,11 @@ __all__ = [
     "IndexedOp",
     "IntrinsicOp",
     "Kernel",
+    "LoadMatricesOp",
     "LoadOp",
     "LocalOp",
     "LoopOp",
+    "MmaOp",
     "ParallelOp",
     "PointeeOp",
     "PrefetchOp",
@@ -75,6 +80,7 @@ __all__ = [
     "SimdOp",
     "StoreOp",
     "ThreadOp",
+    "WaitForCopiesOp",
     "grid_around",
     "kernel_named",
     "kernels_of",
@@ -89,7 +95,8 @@ Kernel = Dialect(
     [
         FuncOp, IndexOp, LoadOp, StoreOp, PrefetchOp, AtomicOp, CompareExchangeOp, AddressOp, PointeeOp, ParallelOp,
         SimdOp, ForeachOp, LocalOp, ScratchOp, PrivateOp, CheckOp, HasFailedOp, IntrinsicOp, AsmOp, PrintOp, GridOp,
-        SharedOp, BarrierOp, FenceOp, ShuffleOp, BallotOp, *SCALAR_OPS,
+        SharedOp, BarrierOp, FenceOp, ShuffleOp, BallotOp, LoadMatricesOp, MmaOp, CommitCopiesOp, WaitForCopiesOp,
+        *SCALAR_OPS,
     ],
     [RefAttr],
 )  # fmt: skip

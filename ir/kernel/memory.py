@@ -62,11 +62,15 @@ class LoadOp(AccessOp):
 
 @irdl_op_definition
 class StoreOp(AccessOp):
-    """Write elements. Where lanes share a coordinate, the last one wins."""
+    """Write elements. Where lanes share a coordinate, the last one wins.
+
+    An `asynchronous` store, and the load that gave its value, may be put off until a `kernel.wait_for_copies`.
+    """
 
     name = "kernel.store"
-    SYNTAX: ClassVar = "% flat? [$map] = % if?%"
+    SYNTAX: ClassVar = "% flat? [$map] = % if?% asynchronous?"
     VALUE_COUNT: ClassVar[int] = 1
+    asynchronous = opt_prop_def(UnitAttr)
 
     @property
     def value(self) -> SSAValue:

@@ -1,4 +1,4 @@
-"""Matrix multiplication on the CPU: the choice of path, and the two paths for vectors."""
+"""Matrix multiplication: the choice of path, the path for one column, and the CPU's for one row."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from ...frontend.lang import api as lang
 from ..algorithm.monoid import Monoid
 from ..algorithm.rowwise import Row, rowwise
 from .blocked import matrix_times_matrix
+from .gpu import multiply_on_gpu
 from .operands import check_operands, pack_if_possible, result_type
 from .product import Product
 from .tiles import Tiles
@@ -24,11 +25,15 @@ def matmul(out: lang.Output, a: lang.Input, b: lang.Input) -> None:
 
     In an op, `matmul(out, a, b)` runs it on any of the op's tensors or scratch memory. `a` and `b` have one dtype.
     `out` has that dtype or a wider one of its kind, in which the sums are taken; 16-bit floats are summed in float32.
-    A constant `b` that nothing has read yet is packed at compile time. In a graph, `matmul(a, b)` gives the product.
+    On a CPU, a constant `b` that nothing has read yet is packed at compile time.
+    In a graph, `matmul(a, b)` gives the product.
     """
     check_operands(out, a, b)
     if isinstance(b.shape[-1], int) and b.shape[-1] == 1:
         _matrix_times_vector(Product(out, a, b, is_packed=False))
+        return
+    if lang.target().is_gpu:
+        multiply_on_gpu(Product(out, a, b, is_packed=False))
         return
     tiles = Tiles.choose(lang.target(), out.dtype.accumulator.itemsize, *map(lang.upper_bound, b.shape[-2:]))
     product = Product(out, a, b, is_packed=pack_if_possible(b, tiles))

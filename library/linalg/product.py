@@ -6,7 +6,11 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from ...base.dtypes import DType
 from ...frontend.lang import api as lang
+
+# So many products are summed at a time, which keeps long sums accurate.
+LONGEST_SUM = 512
 
 
 class Product:
@@ -43,3 +47,35 @@ class Matrices:
     def store(self, row: Any, column: Any, value: Any) -> None:
         product = self.product
         product.out[(*self.batch, *lang.unravel(row, product.row_shape), column)] = value
+
+    def views(self) -> tuple[Matrix, Matrix, Matrix]:
+        """`a`, `b` and the result, in their own dtypes, to cut tiles from."""
+        product, rows = self.product, self.product.row_shape
+        a, out = Matrix(product.a, self.batch, rows), Matrix(product.out, self.batch, rows)
+        return a, Matrix(product.b, self.batch, (product.depth,)), out
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """One batch of a tensor, with all the axes between the batch's and the last as its rows."""
+
+    tensor: lang.Ref
+    batch: tuple[Any, ...]
+    row_shape: tuple[Any, ...]
+
+    @property
+    def dtype(self) -> DType:
+        return self.tensor.dtype
+
+    @property
+    def shape(self) -> tuple[Any, Any]:
+        return math.prod(self.row_shape), self.tensor.shape[-1]
+
+    def __getitem__(self, at: tuple[Any, Any]) -> Any:
+        return self.tensor[self._coordinate(*at)]
+
+    def __setitem__(self, at: tuple[Any, Any], value: Any) -> None:
+        self.tensor[self._coordinate(*at)] = value
+
+    def _coordinate(self, row: Any, column: Any) -> tuple[Any, ...]:
+        return (*self.batch, *lang.unravel(row, self.row_shape), column)

@@ -6,10 +6,10 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from .product import LONGEST_SUM
+
 # With two vectors each, six rows keep two FMA units busy, and their six pointers still fit in registers.
 _ROWS = 6
-# Summing in slices also keeps long sums accurate.
-_LONGEST_SUM = 512
 # Wider blocks would leave room for too few rows, and each row reuses the panels.
 _WIDEST_BLOCK = 128
 # A larger L2 is shared between cores.
@@ -43,7 +43,7 @@ class Tiles:
         while vectors > 1 and lanes * vectors // 2 >= most_columns:
             vectors //= 2
         # A tile's rows of the left-hand matrix stay in half of L1 while the panels stream past.
-        depth = min(_power_of_two_below(target.l1_bytes // 2 // (_ROWS * itemsize)), _LONGEST_SUM)
+        depth = min(_power_of_two_below(target.l1_bytes // 2 // (_ROWS * itemsize)), LONGEST_SUM)
         if most_depth < math.inf:  # Equal slices, so that a packed matrix needs next to no padding.
             depth = math.ceil(max(most_depth, 1) / math.ceil(max(most_depth, 1) / depth))
         # A slice of a block's panels stays in a quarter of L2 while the rows stream past, and its sums in another.

@@ -1,0 +1,49 @@
+"""The GPU matmul for any dtype. Each thread sums a small tile in registers, from slices in shared memory."""
+
+from __future__ import annotations
+
+from ...frontend.lang import api as lang
+from .product import LONGEST_SUM, Product
+from .staging import Block, Sums, Tiling
+
+
+def tilings(product: Product) -> list[Tiling]:
+    """From the largest, whose threads each have 8x8 sums and so do 16 multiplications for each vector they load."""
+    is_wide = product.sum_type.itemsize == 8  # Then a vector and the registers hold half as many.
+    lanes = 2 if is_wide else 4
+    square, upright = lang.Layout.row_major((16, 16)), lang.Layout.row_major((16, 8))
+    large = Tiling(128, 128, depth=16, stages=2, lanes=lanes, workers=square, threads=256)
+    medium = Tiling(64, 64, depth=16, stages=2, lanes=lanes, workers=square, threads=256)
+    # A small tile's steps are short, so more of them must be on their way to hide the memory's latency.
+    rows = 16 if lang.upper_bound(product.rows) <= 16 else 32
+    small = Tiling(rows, 8 * lanes, depth=8 * lanes, stages=4, lanes=lanes, workers=upright, threads=128)
+    return [medium, small] if is_wide else [large, medium, small]
+
+
+def multiply_block(product: Product, tiling: Tiling) -> None:
+    block = Block(product, tiling, lambda dtype, shape: lang.tile(lang.shared(dtype, shape)))
+    own = block.result.vectorize(tiling.lanes).distribute(tiling.workers, lang.thread_idx.x)
+    sums = Sums(own, product.sum_type, tiling.lanes, block.steps, LONGEST_SUM // tiling.depth)
+    ahead = tiling.stages - 1
+    for turn in range(ahead + block.steps):
+        block.wait()
+        block.fetch(turn)
+        if turn >= ahead:
+            _add_products(sums, *block.slices(turn - ahead), tiling)
+            sums.end_step(turn - ahead)
+    sums.store()
+
+
+def _add_products(sums: Sums, a: lang.Tile, b: lang.Tile, tiling: Tiling) -> None:
+    """Threads in one row of `workers` read the same rows of `a`, and those in one column the same vectors of `b`."""
+    down, across = tiling.workers.extents
+    row, column = divmod(lang.thread_idx.x, across)
+    a = a.distribute(lang.Layout.row_major((down, 1)), row)
+    b = b.vectorize(tiling.lanes).distribute(lang.Layout.row_major((1, across)), column)
+    dtype = sums.running.dtype
+    for k in lang.unrolled_range(tiling.depth, by=tiling.depth):
+        right = [b[k, vector].astype(dtype) for vector in sums.vectors]
+        for i in sums.rows:
+            left = a[i, k].astype(dtype)
+            for j in sums.vectors:
+                sums.running[i, j] = lang.fma(left, right[j], sums.running[i, j])

@@ -1,0 +1,130 @@
+"""What the tiled GPU kernels share: a block's tile of the result, and the way of its factors into shared memory.
+
+   b  ┌───┬───┬───┐     A block computes one tile of the result. At each step it multiplies a slice of `a`'s rows
+      │   │▒▒▒│   │     by a slice of `b`'s columns, while later slices are on their way into the other stages
+   a  ├───┼───┼───┤     of a ring in shared memory.
+▒▒│   │   │███│   │
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ...base.dtypes import DType
+from ...frontend.lang import api as lang
+from .product import Product
+
+# Blocks run down bands of this many tiles, so that those that run together find both factors in L2.
+_BAND = 8
+
+
+@dataclass(frozen=True)
+class Tiling:
+    rows: int
+    columns: int
+    depth: int  # Of a slice.
+    stages: int  # A power of two, so that finding a step's stage takes no division.
+    lanes: int  # Of the vectors that are copied.
+    workers: lang.Layout  # The threads, or the warps, over the tile.
+    threads: int
+    most_depth: int | None = None  # For one that cannot keep a longer sum accurate.
+
+    def tile_counts(self, product: Product) -> tuple[Any, Any]:
+        return lang.ceildiv(product.rows, self.rows), lang.ceildiv(product.columns, self.columns)
+
+    def block_count(self, product: Product) -> Any:
+        down, across = self.tile_counts(product)
+        return product.batches * down * across
+
+    def launch(self, kernel: Callable[..., None], product: Product) -> None:
+        lang.launch(kernel, product, self, grid_dim=self.block_count(product), block_dim=self.threads)
+
+
+class Block:
+    """The running block's work. `memory(dtype, shape)` makes a tile of shared memory."""
+
+    def __init__(self, product: Product, tiling: Tiling, memory: Callable[[DType, list[int]], lang.Tile]) -> None:
+        self.tiling = tiling
+        batch, self._row, self._column = _place_of_block(product, tiling)
+        self._a, self._b, out = product.matrices(batch).views()
+        self.result = lang.tile(out, (tiling.rows, tiling.columns), (self._row, self._column))
+        self.steps = max(lang.ceildiv(product.depth, tiling.depth), 1)
+        self._a_ring = memory(product.a.dtype, [tiling.stages, tiling.rows, tiling.depth])
+        self._b_ring = memory(product.b.dtype, [tiling.stages, tiling.depth, tiling.columns])
+
+    def slices(self, step: Any) -> tuple[lang.Tile, lang.Tile]:
+        """A step's parts of `a` and `b`, in shared memory."""
+        tiling = self.tiling
+        stage = (step % tiling.stages, 0, 0)
+        return self._a_ring.tile((tiling.rows, tiling.depth), stage), self._b_ring.tile(
+            (tiling.depth, tiling.columns), stage
+        )
+
+    def fetch(self, step: Any) -> None:
+        """Start to copy a step's slices. All threads must be done with the step that had its stage before."""
+        tiling = self.tiling
+        if step < self.steps:
+            a, b = self.slices(step)
+            self._copy(a, lang.tile(self._a, (tiling.rows, tiling.depth), (self._row, step)))
+            self._copy(b, lang.tile(self._b, (tiling.depth, tiling.columns), (step, self._column)))
+        lang.intrinsics.commit_copies()
+
+    def wait(self) -> None:
+        """Until the oldest of `stages - 1` fetches has arrived, and all threads are here."""
+        lang.intrinsics.wait_for_copies(self.tiling.stages - 2)
+        lang.barrier()
+
+    def _copy(self, stage: lang.Tile, source: lang.Tile) -> None:
+        """Neighbouring threads take neighbouring vectors."""
+        stage, source = stage.vectorize(self.tiling.lanes), source.vectorize(self.tiling.lanes)
+        across: Any = stage.shape[1]
+        lang.intrinsics.copy_async(stage, source, lang.Layout.row_major((self.tiling.threads // across, across)))
+
+
+def _place_of_block(product: Product, tiling: Tiling) -> tuple[Any, Any, Any]:
+    """The batch, and the tile's row and column among tiles."""
+    down, across = tiling.tile_counts(product)
+    batch, number = map(lang.opaque, lang.unravel(lang.block_idx.x, (product.batches, down * across)))
+    band, in_band = divmod(number, _BAND * across)
+    column, row = divmod(lang.opaque(in_band), lang.opaque(max(min(_BAND, down - band * _BAND), 1)))
+    # The limits change nothing, but show the compiler which edges no tile can cross.
+    return batch, lang.opaque(min(band * _BAND + row, down - 1)), lang.opaque(min(column, across - 1))
+
+
+class Sums:
+    """A thread's part of the result, in registers. A long sum is taken `slice_steps` steps at a time."""
+
+    def __init__(self, result: lang.Tile, dtype: DType, lanes: int, steps: Any, slice_steps: int | None) -> None:
+        self._result, self._dtype, self._lanes = result, dtype, lanes
+        self.rows, self.vectors = (lang.static_range(size) for size in result.shape)  # pyright: ignore
+        self.running = self._zeros()
+        is_long = slice_steps is not None and dtype.is_float and lang.upper_bound(steps) > slice_steps
+        self._earlier, self._slice_steps = self._zeros() if is_long else None, slice_steps
+
+    def end_step(self, step: Any) -> None:
+        if self._earlier is not None and (step + 1) % self._slice_steps == 0:
+            for at in self._coordinates():
+                self._earlier[at] += self.running[at]
+                self.running[at] = 0
+
+    def store(self) -> None:
+        # Should a long epilogue keep the copy from being unrolled, only this last tile leaves the registers.
+        totals = self._registers()
+        for at in self._coordinates():
+            totals[at] = self.running[at] if self._earlier is None else self._earlier[at] + self.running[at]
+        lang.copy(self._result, totals)
+
+    def _coordinates(self) -> list[tuple[int, int]]:
+        return [(row, vector) for row in self.rows for vector in self.vectors]
+
+    def _registers(self) -> lang.Tile:
+        memory = lang.local(self._dtype, [len(self.rows), len(self.vectors) * self._lanes])
+        return lang.tile(memory).vectorize(self._lanes)
+
+    def _zeros(self) -> lang.Tile:
+        zeros = self._registers()
+        for at in self._coordinates():
+            zeros[at] = 0
+        return zeros

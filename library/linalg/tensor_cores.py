@@ -1,0 +1,88 @@
+"""The GPU matmul for 16-bit floats. Each warp sums a tile in float32 on the tensor cores."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...base.dtypes import DType
+from ...frontend.lang import api as lang
+from .product import Product
+from .staging import Block, Sums, Tiling
+
+_WARP = 32
+_FRAGMENT = 16  # The side of the square that a warp loads at once.
+_LANES = 8  # Of a vector of 16 bytes.
+_STAGES = 4
+# The lane that holds each pair of an 8x8 matrix of sums.
+_LANES_OVER_PAIRS = lang.Layout.row_major((8, 4))
+# The instruction sums 16 products at a time, so a sum of this length has rounded 1024 times: far less than float16 does once.
+_LONGEST_SUM = 16384
+
+Fragments = tuple[list[Any], list[Any]]
+
+
+def can_multiply(product: Product) -> bool:
+    return product.a.dtype in (DType.float16, DType.bfloat16) and product.sum_type is DType.float32
+
+
+def tilings(product: Product) -> list[Tiling]:
+    """From the largest, whose warps each sum 64x64: all that the registers hold, and the fewest loads for each product."""
+
+    def tiling(rows: int, columns: int, warps: tuple[int, int], most_depth: int | None = None) -> Tiling:
+        fits = _STAGES * (rows + columns) * 64 * product.a.dtype.itemsize <= lang.target().shared_bytes
+        threads = warps[0] * warps[1] * _WARP
+        return Tiling(
+            rows, columns, 64 if fits else 32, _STAGES, _LANES, lang.Layout.row_major(warps), threads, most_depth
+        )
+
+    return [tiling(128, 256, (2, 4), _LONGEST_SUM), tiling(128, 128, (2, 4), _LONGEST_SUM), tiling(64, 64, (2, 2))]
+
+
+def multiply_block(product: Product, tiling: Tiling) -> None:
+    block, warp = Block(product, tiling, _swizzled_shared), _Warp(tiling)
+    own = block.result.tile(warp.shape, warp.at).vectorize(2).distribute(_LANES_OVER_PAIRS, lang.thread_idx.x % _WARP)
+    sums = Sums(own, DType.float32, 2, block.steps, None if tiling.most_depth else _LONGEST_SUM // tiling.depth)
+    for early in range(tiling.stages - 1):
+        block.fetch(early)
+    block.wait()
+    # Fragments are loaded one turn ahead of their use, even across the barrier, so the tensor cores need not wait.
+    fragments = warp.load(*block.slices(0), 0)
+    for step in range(block.steps):
+        block.fetch(step + tiling.stages - 1)
+        for k in lang.static_range(1, tiling.depth // _FRAGMENT):
+            fragments = _multiply(sums, fragments, then=warp.load(*block.slices(step), k))
+        block.wait()
+        fragments = _multiply(sums, fragments, then=warp.load(*block.slices(min(step + 1, block.steps - 1)), 0))
+        sums.end_step(step)
+    sums.store()
+
+
+def _swizzled_shared(dtype: DType, shape: list[int]) -> lang.Tile:
+    """The same vector of eight neighbouring rows, which is what `load_matrices` reads at once, lies in all 32 banks."""
+    bits = (shape[-1] // _LANES).bit_length() - 1  # Those that number a row's vectors.
+    return lang.swizzled(lang.shared(dtype, shape), lang.Swizzle(bits=min(bits, 3), base=3, shift=max(bits, 3)))
+
+
+class _Warp:
+    def __init__(self, tiling: Tiling) -> None:
+        down, across = map(int, tiling.workers.extents)
+        self.shape = (tiling.rows // down, tiling.columns // across)
+        self.at = divmod(lang.thread_idx.x // _WARP, across)
+
+    def load(self, a: lang.Tile, b: lang.Tile, k: int) -> Fragments:
+        """The warp's fragments at one depth of the slices: 16x16 ones down `a`, and 16x8 ones across `b`."""
+        (rows, columns), (row, column), square = self.shape, self.at, (_FRAGMENT, _FRAGMENT)
+        a, b = a.tile((rows, _FRAGMENT), (row, k)), b.tile((_FRAGMENT, columns), (k, column))
+        load = lang.intrinsics.load_matrices
+        left = [load(a.tile(square, (i, 0))) for i in lang.static_range(rows // _FRAGMENT)]
+        right = [load(b.tile(square, (0, j)), transposed=True) for j in lang.static_range(columns // _FRAGMENT)]
+        return left, [half for pairs in right for half in (pairs[:2], pairs[2:])]
+
+
+def _multiply(sums: Sums, fragments: Fragments, then: Fragments) -> Fragments:
+    tile, (left, right) = sums.running, fragments
+    for i, a in enumerate(left):
+        for j, b in enumerate(right):
+            upper, lower = (2 * i, j), (2 * i + 1, j)
+            tile[upper], tile[lower] = lang.intrinsics.mma(a, b, [tile[upper], tile[lower]])
+    return then
