@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-sim test-long lint format docs bench
+.PHONY: demo test test-sim test-long lint format docs bench gpu-check
 
 demo: .venv/has-core
 	$(BIN)/python examples/transformer_block.py
@@ -34,6 +34,12 @@ docs: .venv/has-core
 
 bench: .venv/has-bench
 	$(BIN)/python benchmarks/run.py
+
+# For a machine with a GPU. With PYTHON given, it uses that as it is, and installs nothing.
+OUT ?= build/gpu-check
+OWN_VENV := $(filter file,$(origin PYTHON))
+gpu-check: $(if $(OWN_VENV),.venv/has-test .venv/has-bench)
+	$(if $(OWN_VENV),$(BIN)/python,$(PYTHON)) benchmarks/gpu_check.py --out $(OUT) test/runtime $(ON_ANY_DEVICE)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

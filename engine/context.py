@@ -11,6 +11,7 @@ from typing import Any
 from ..base.arrays import aligned_zeros
 from ..base.dtypes import DType
 from ..base.errors import FusileError
+from ..base.limits import MAX_TENSOR_BYTES
 from ..runtime.devices import CPU, Device, GpuDevice, check_device, gpu_of
 from ..runtime.events import Event
 from ..runtime.gpu.streams import Stream
@@ -18,6 +19,8 @@ from ..runtime.gpu.tensors import PinnedTensor, empty, enqueue_copy
 from ..runtime.tensor import Tensor
 from .launches import PtxFunction, launch
 from .model_inputs import as_tensor, wrong_device
+
+_MAX_NUMPY_RANK = 64
 
 
 class DeviceContext:
@@ -54,19 +57,19 @@ class DeviceContext:
 
     def enqueue_create_buffer(self, dtype: DType, shape: Sequence[int], *, managed: bool = False) -> Tensor:
         """A tensor on the device, with undefined elements. If it is `managed`, `to_numpy` shares its memory."""
-        dtype, sizes = DType.of(dtype), _sizes(shape)
+        dtype, sizes = _buffer_type(dtype, shape)
         if self._stream is not None:
             return empty(self._stream.gpu, dtype, sizes, managed=managed)
         try:
             return Tensor(aligned_zeros(sizes, dtype.numpy))
-        except (MemoryError, ValueError):
+        except MemoryError:
             raise FusileError(f"out of memory: cannot get {math.prod(sizes) * dtype.itemsize:,} bytes") from None
 
     def enqueue_create_host_buffer(self, dtype: DType, shape: Sequence[int]) -> Tensor:
         """A CPU tensor with undefined elements. It is pinned, so the host need not wait for its copies."""
         if self._stream is None:
             return self.enqueue_create_buffer(dtype, shape)
-        return PinnedTensor(self._stream.gpu, DType.of(dtype), _sizes(shape))
+        return PinnedTensor(self._stream.gpu, *_buffer_type(dtype, shape))
 
     def enqueue_copy(self, dst: Any, src: Any) -> None:
         """Copy between tensors or arrays of one dtype and shape, each on the CPU or on this device."""
@@ -125,9 +128,13 @@ class DeviceContext:
         event._precede(self._stream)
 
 
-def _sizes(shape: Any) -> tuple[int, ...]:
-    with suppress(TypeError):
+def _buffer_type(dtype: Any, shape: Any) -> tuple[DType, tuple[int, ...]]:
+    try:
         sizes = tuple(map(operator.index, shape))
-        if all(0 <= size < 2**63 for size in sizes) and len(sizes) <= 64:  # As far as NumPy goes.
-            return sizes
-    raise FusileError(f"a buffer's shape must be a list of sizes, as in [2, 3], but it is {shape!r}")
+    except TypeError:
+        sizes = None
+    if sizes is None or min(sizes, default=0) < 0 or len(sizes) > _MAX_NUMPY_RANK:
+        raise FusileError(f"a buffer's shape must be a list of sizes, as in [2, 3], but it is {shape!r}")
+    if math.prod(filter(None, sizes)) * DType.of(dtype).itemsize > MAX_TENSOR_BYTES:
+        raise FusileError(f"out of memory: a buffer of shape {list(sizes)} is too large to address")
+    return DType.of(dtype), sizes

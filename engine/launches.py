@@ -73,12 +73,21 @@ class _Variant:
     ) -> None:
         from .kernel_compiler import Argument, compile_kernel
 
-        arguments = tuple(Argument(kind, DType[name], rank, weak) for kind, name, rank, weak in signatures)  # type: ignore[arg-type]
+        for declared, (kind, *_) in zip(kernel._declaration.arguments, signatures, strict=True):
+            _check_kind(declared, kind)
+        arguments = tuple(Argument(kind, DType[name], rank, weak) for kind, name, rank, weak in signatures)
         compiled = compile_kernel(kernel, arguments, dict(parameters), block, gpu.target)
         self.fixed_shared_bytes, self.shared_bytes = compiled.fixed_shared_bytes, compiled.shared_bytes
         formats = [each for signature in signatures for each in _formats(signature)] + ["q"]
         self.size_positions = [position for position, each in enumerate(formats) if each == "q"]
         self.launcher = Launcher(gpu, compiled.ptx, compiled.name, [each.lstrip("=") for each in formats])
+
+
+def _check_kind(declared: Any, kind: str) -> None:
+    if declared.role is None and kind != "number":
+        raise FusileError(f"{declared.name!r} is a {kind}, so annotate it with lang.Input, lang.Output or lang.InOut")
+    if declared.role is not None and kind != (wanted := "list" if declared.is_list else "tensor"):
+        raise FusileError(f"{declared.name!r} must be a {wanted}, but it is a {kind}")
 
 
 def _formats(signature: Signature) -> list[str]:
@@ -93,9 +102,10 @@ class _CompiledKernel:
     """All the variants of a `lang.kernel`."""
 
     def __init__(self, kernel: Any) -> None:
-        self._kernel, self.name = weakref.ref(kernel), kernel._function.__name__
+        self._kernel, self.name = weakref.ref(kernel), kernel.name
         self._declared = declared = kernel._declaration.arguments
-        self._takes_rest = bool(declared) and declared[-1].is_starred
+        if any(each.is_starred for each in declared):
+            raise FusileError(f"{self.name}: take the tensors as one list, as in xs: list[lang.Input], not as *xs")
         self._writes = [each.role in ("Output", "InOut") for each in declared]
         self._variants: dict[object, _Variant] = {}
         self._tables: dict[int, tuple[object, Memory]] = {}  # The latest of each list, which a loop passes again.
@@ -103,8 +113,6 @@ class _CompiledKernel:
     def _launch(
         self, arguments: Sequence[Any], parameters: Mapping[str, Any], grid: Dim3, block: Dim3, shared: int, on: Stream
     ) -> None:
-        if self._takes_rest:
-            arguments = _with_rest_as_list(arguments, len(self._declared) - 1)
         if len(arguments) != len(self._writes):
             names = ", ".join(each.name for each in self._declared)
             raise FusileError(f"it takes {len(self._declared)} arguments ({names}), but got {len(arguments)}")
@@ -113,7 +121,7 @@ class _CompiledKernel:
         gpu, signatures, values = on.gpu, [], []
         alive: list[object] = []  # What is made here must not be released before the launch.
         for argument, is_written in zip(arguments, self._writes, strict=False):
-            if type(argument) is GpuTensor and argument._gpu is gpu and argument._is_writable:
+            if type(argument) is GpuTensor and argument._gpu is gpu and argument._writable:
                 memory = argument._block
                 if memory.writer is not on or memory.readers:
                     (memory.write_on if is_written else memory.read_on)(on)
@@ -160,12 +168,6 @@ class _CompiledKernel:
         table.block.read_on(on)
         alive += [tensors, table]
         return ("list", *tensors[0]._signature[1:]), (table.block.address, len(tensors))
-
-
-def _with_rest_as_list(arguments: Sequence[Any], fixed: int) -> Sequence[Any]:
-    rest = arguments[fixed:]
-    is_list_already = len(rest) == 1 and isinstance(rest[0], list | tuple)
-    return arguments if is_list_already or len(arguments) < fixed else (*arguments[:fixed], rest)
 
 
 def _on_stream(value: Any, name: str, is_written: bool, stream: Stream) -> GpuTensor:

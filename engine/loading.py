@@ -79,6 +79,6 @@ def _launches(block: Block) -> int:
     """The parallel loops in a kernel function. The arms of a branch are variants of one launch."""
     count = 0
     for op in block.ops:
-        inner = [] if isinstance(op, kernel.ParallelOp) else [_launches(b) for r in op.regions for b in r.blocks]
-        count += isinstance(op, kernel.ParallelOp) + (max(inner) if isinstance(op, scf.IfOp) else sum(inner))
+        inner = [] if isinstance(op, kernel.LoopOp) else [_launches(b) for r in op.regions for b in r.blocks]
+        count += isinstance(op, kernel.LoopOp) + (max(inner) if isinstance(op, scf.IfOp) else sum(inner))
     return count

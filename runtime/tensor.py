@@ -12,16 +12,12 @@ from ..base.dtypes import DType
 from ..base.errors import FusileError
 from . import dlpack
 from .devices import CPU, Device, GpuDevice, check_device, gpu_of
-from .gpu.memory import Block
 
 
 class Tensor:
     """Elements in a device's memory. On the CPU it shares them with NumPy, in both directions."""
 
     __slots__ = ("_array",)
-
-    # Where streams reach the elements: on a GPU, or in pinned memory.
-    _block: Block | None = None
 
     def __init__(self, array: Array) -> None:
         if not isinstance(array, np.ndarray | np.generic):

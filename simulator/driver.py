@@ -60,7 +60,8 @@ class SimulatedDriver:
     def leave(self, entered: bool) -> None:
         self._lock.release()
 
-    def failure(self, code: int, what: str) -> BaseException:
+    def failure(self, code: int, message: str) -> BaseException:
+        """The simulator's own report says more than the program's message."""
         return vars(self._failures).pop("last")
 
     def _enqueue(self, stream: int, work: Work) -> None:

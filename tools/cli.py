@@ -46,20 +46,23 @@ def _parser() -> argparse.ArgumentParser:
     compile_ = commands.add_parser("compile", parents=[targeted], help="write a model's IR or machine code")
     compile_.add_argument("-o", "--output", metavar="FILE", help="instead of standard output")
     compile_.add_argument(
-        "--emit", choices=["ir", "llvm", "asm"], required=True, help="ir is the graph before any pass"
+        "--emit", choices=["ir", "llvm", "asm", "ptx"], required=True, help="ir is the graph before any pass"
     )
     compile_.set_defaults(command=_compile)
 
     run = commands.add_parser("run", parents=[shared], help="run a model on .npy files")
     run.add_argument("--input", metavar="NAME=FILE.npy", type=named_file, action="append", default=[])
     run.add_argument("-o", "--output", metavar="FILE.npz", help="save the outputs by name, instead of printing them")
-    run.add_argument("--device", choices=["cpu"], default="cpu")
+    run.add_argument("--device", choices=["cpu", "cuda", "sim"], default="cpu", help="sim is a simulated GPU")
     run.add_argument("--checked", action="store_true", help="report accesses out of bounds and unwritten outputs")
     run.set_defaults(command=_run)
 
     explain = commands.add_parser("explain", parents=[targeted], help="show what fused, what did not, and why")
     explain.add_argument("--html", metavar="FILE", help="write a page with a picture, and each kernel's code")
     explain.set_defaults(command=_explain)
+
+    doctor = commands.add_parser("doctor", help="show what this machine has, and what to do about what it lacks")
+    doctor.set_defaults(command=_doctor)
     return parser
 
 
@@ -128,11 +131,14 @@ def _compile(arguments: argparse.Namespace) -> None:
     from ..engine.sources import import_source
     from ..ir.module import module_text, save_module
 
+    target = resolve_target(arguments.target)
+    if arguments.emit == "ptx" and not target.is_gpu:
+        raise FusileError(f"--emit ptx needs a GPU target, such as --target sm_80, but the target is {target.name}")
     _check_output("-o", arguments.output, _model_files(arguments))
     source = import_source(_model_source(arguments), by_name("--shape", arguments.shape))
     if arguments.emit != "ir":
-        _, code = compile_source(source, resolve_target(arguments.target))
-        text = code.llvm_ir() if arguments.emit == "llvm" else code.assembly()
+        _, code = compile_source(source, target)
+        text = code.llvm_ir() if arguments.emit == "llvm" else code.assembly()  # A GPU's assembly is PTX.
     elif arguments.output is None:
         text = module_text(source.module) + "\n"
     else:
@@ -161,13 +167,16 @@ def _explain(arguments: argparse.Namespace) -> None:
 def _run(arguments: argparse.Namespace) -> None:
     from ..engine.explain.text import printable
     from ..engine.session import InferenceSession
+    from ..runtime.devices import CPU, Accelerator
     from ..runtime.tensor import Tensor
+    from ..simulator.device import Simulator
 
+    device = {"cpu": CPU, "cuda": Accelerator, "sim": Simulator}[arguments.device]()
     _check_output("-o", arguments.output, [*_model_files(arguments), *(path for _, path in arguments.input)])
-    inputs = {name: Tensor.from_numpy(array) for name, array in read_inputs(arguments.input).items()}
+    inputs = {name: Tensor.from_numpy(array).to(device) for name, array in read_inputs(arguments.input).items()}
     shapes = by_name("--shape", arguments.shape)
-    model = InferenceSession().load(_model_source(arguments), input_shapes=shapes, checked=arguments.checked)
-    outputs = dict(zip(model.output_names, model.execute(inputs), strict=True))
+    model = InferenceSession([device]).load(_model_source(arguments), input_shapes=shapes, checked=arguments.checked)
+    outputs = dict(zip(model.output_names, [each.to(CPU()) for each in model.execute(inputs)], strict=True))
     if arguments.output is None:
         for name, tensor in outputs.items():
             print(f"{printable(name)}: {tensor.dtype}{list(tensor.shape)}\n{tensor.to_numpy()}")
@@ -178,6 +187,13 @@ def _run(arguments: argparse.Namespace) -> None:
             with members.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, tensor.to_numpy())
     write_atomically(arguments.output, [archive.getbuffer()])
+
+
+def _doctor(_: argparse.Namespace) -> None:
+    from .doctor import findings
+
+    for finding in findings():
+        print(finding, flush=True)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -23,7 +23,8 @@ class CudaDriver:
         device = checked(cu.cuDeviceGet, index)
 
         def attribute(name: str) -> int:
-            return checked(cu.cuDeviceGetAttribute, cu.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], device)
+            which = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+            return checked(cu.cuDeviceGetAttribute, which, device)
 
         self.name: str = checked(cu.cuDeviceGetName, 256, device).partition(b"\0")[0].decode(errors="replace")
         self.capability = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
@@ -49,8 +50,8 @@ class CudaDriver:
         if entered:
             checked(self._cu.cuCtxPopCurrent)
 
-    def failure(self, code: int, what: str) -> BaseException:
-        return failure(code, what)
+    def failure(self, code: int, message: str) -> BaseException:
+        return failure(code, message.removesuffix(" failed"))
 
     def _try(self, function: Callable[..., Any], *arguments: Any) -> Any:
         entered = self.enter()
@@ -102,8 +103,8 @@ class CudaDriver:
             self._call(self._cu.cuCtxSynchronize)
 
     def create_event(self, timed: bool) -> int:
-        flags = self._cu.CUevent_flags["CU_EVENT_DEFAULT" if timed else "CU_EVENT_DISABLE_TIMING"]
-        return int(self._call(self._cu.cuEventCreate, flags.value))
+        flags = 0 if timed else self._cu.CUevent_flags.CU_EVENT_DISABLE_TIMING.value
+        return int(self._call(self._cu.cuEventCreate, flags))
 
     def destroy_event(self, event: int) -> None:
         self._call(self._cu.cuEventDestroy, event)

@@ -66,8 +66,8 @@ def checked(function: Callable[..., Any], *arguments: Any) -> Any:
     """The first of a call's results after its return code, if it has any."""
     try:
         code, *results = function(*arguments)
-    except ValueError as error:  # A code that is newer than the bindings.
-        raise FusileError(f"{function.__name__} failed: {error}") from None
+    except (ValueError, KeyError) as error:  # A code that is newer than the bindings.
+        raise FusileError(f"{function.__name__} failed with an unknown code: {error}") from None
     if code:
         raise failure(code, function.__name__)
     return results[0] if results else None

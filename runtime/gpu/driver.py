@@ -54,8 +54,8 @@ class Driver(Protocol):
 
     def leave(self, entered: bool) -> None: ...
 
-    def failure(self, code: int, what: str) -> BaseException:
-        """The error for what one of `native_calls` returned."""
+    def failure(self, code: int, message: str) -> BaseException:
+        """The error for what one of `native_calls` returned, after the program's message about it."""
         ...
 
     def allocate(self, kind: MemoryKind, size: int) -> int: ...

@@ -37,7 +37,7 @@ def _dim3(given: Any, name: str, least: int) -> Dim3:
     sizes = given if isinstance(given, tuple | list) else (given,)
     try:
         x, y, z = map(operator.index, (*sizes, 1, 1)[: max(len(sizes), 3)])
-        if x >= least and y >= least and z >= least:
+        if sizes and x >= least and y >= least and z >= least:
             return x, y, z
     except (TypeError, ValueError):
         pass

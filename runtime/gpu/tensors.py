@@ -21,13 +21,11 @@ from .streams import Stream
 class GpuTensor(Tensor):
     """Dense elements in a GPU's own or managed memory."""
 
-    __slots__ = ("_block", "_dtype", "_gpu", "_is_writable", "_memory", "_shape", "_signature", "_words")
-    _block: Block  # pyright: ignore[reportIncompatibleVariableOverride]
-    _is_writable: bool  # pyright: ignore[reportIncompatibleMethodOverride]
+    __slots__ = ("_block", "_dtype", "_gpu", "_memory", "_shape", "_signature", "_words", "_writable")
 
     def __init__(self, gpu: Gpu, memory: Memory, dtype: DType, shape: tuple[int, ...], writable: bool = True) -> None:
         self._gpu, self._memory, self._block = gpu, memory, memory.block
-        self._dtype, self._shape, self._is_writable = dtype, shape, writable
+        self._dtype, self._shape, self._writable = dtype, shape, writable
         # For a quick launch: what selects the compiled kernel, and what it is passed.
         self._signature, self._words = ("tensor", dtype._name_, len(shape), False), (memory.block.address, *shape)
 
@@ -48,8 +46,10 @@ class GpuTensor(Tensor):
         return self._block.address
 
     @property
-    def _is_updatable(self) -> bool:
-        return self._is_writable
+    def _is_writable(self) -> bool:
+        return self._writable
+
+    _is_updatable = _is_writable
 
     def to_numpy(self) -> Array:
         if self._block.kind != "managed":
@@ -95,7 +95,6 @@ class PinnedTensor(Tensor):
     """A CPU tensor that a GPU copies to and from while the host does something else."""
 
     __slots__ = ("_block", "_gpu")
-    _block: Block  # pyright: ignore[reportIncompatibleVariableOverride]
 
     def __init__(self, gpu: Gpu, dtype: DType, shape: tuple[int, ...]) -> None:
         memory = gpu.allocate(math.prod(shape) * dtype.itemsize, "pinned")
@@ -130,7 +129,7 @@ def enqueue_copy(destination: Tensor, source: Tensor, stream: Stream) -> None:
         origin.read_on(stream)
     if target is not None:
         target.write_on(stream)
-    elif origin is None or destination._block is not None or not destination._is_updatable:
+    elif origin is None or isinstance(destination, PinnedTensor) or not destination._is_updatable:
         destination.to_numpy()[...] = source.to_numpy()
         return
     if size and destination.data_ptr != source.data_ptr:

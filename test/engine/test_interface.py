@@ -195,7 +195,7 @@ def test_input_shapes_pins_symbols():
         (lambda: InferenceSession().load("missing.onnx"), "no such file"),
         (lambda: InferenceSession().load(Graph("open")), "no outputs yet"),
         (lambda: default_pipeline().insert_before("form-fusion", Cse()), "did you mean 'form-fusions'"),
-        (Accelerator, "no accelerator"),
+        (lambda: Accelerator(accelerator_count()), "no accelerator"),
     ],
 )
 def test_misuse_is_a_clear_error(call, message):

@@ -1,3 +1,5 @@
+import os
+import re
 import shlex
 import subprocess
 import sys
@@ -136,7 +138,7 @@ def test_an_imported_models_defaults_and_checks_survive_as_ir(fusile):
 INSTRUCTIONS = {"x86-64": "mulps", "x86-64-v3": "%ymm", "x86-64-v4": "%zmm", "aarch64": "fmla"}
 
 
-@pytest.mark.parametrize("target", NAMED_TARGETS)
+@pytest.mark.parametrize("target", INSTRUCTIONS)
 def test_assembly_uses_the_targets_vectors(fusile, target):
     assert INSTRUCTIONS[target] in fusile(f"compile script.py:graph --emit asm --target {target}")
 
@@ -290,3 +292,34 @@ def test_an_unclosed_quote_in_ir_is_an_error_and_no_hang(fusile):
     command = [sys.executable, "-m", "fusile.tools.cli", "explain", "quote.mlir"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=30)
     assert result.returncode == 1 and "quote.mlir is not valid IR" in result.stderr
+
+
+def test_run_on_the_simulator(fusile):
+    assert fusile("run net.onnxtxt --input x=x.npy --device sim") == f"y: float32[2, 2]\n{Y}\n"
+
+
+def test_ptx_needs_a_gpu_target_and_is_its_assembly(fusile):
+    assert "needs a GPU target, such as --target sm_80" in fusile("compile net.onnxtxt --emit ptx", 1)
+    ptx = fusile("compile net.onnxtxt --emit ptx --target sm_86")
+    assert ".target sm_86" in ptx and ".entry" in ptx
+    assert fusile("compile net.onnxtxt --emit asm --target sm_86") == ptx
+
+
+def without_gpus(*arguments, **variables):
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""} | variables
+    return subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True)
+
+
+def test_a_machine_without_a_gpu_is_told_what_to_do(fusile):
+    finished = without_gpus("-m", "fusile.tools.cli", "run", "net.onnxtxt", "--device", "cuda")
+    assert finished.returncode == 1
+    assert re.fullmatch(r"fusile: error: there is no accelerator 0: .*Simulator\(\)\n", finished.stderr)
+
+    finished = without_gpus("-m", "fusile.tools.cli", "doctor", PATH="")
+    assert (finished.returncode, finished.stderr) == (0, "")
+    assert "ok  Simulator  sm_80; runs a model" in finished.stdout
+    assert re.search(r"!!  Linker .*\n +.*install gcc", finished.stdout)
+    assert re.search(r"!!  Driver .*\n +.*--device sim", finished.stdout)
+
+    finished = without_gpus(Path(__file__).parents[2] / "benchmarks/gpu_check.py", "--out", "results", "test")
+    assert finished.returncode == 1 and "gpu-check cannot run: there is no accelerator 0" in finished.stdout

@@ -1,0 +1,116 @@
+"""Fusile's kernels against PyTorch (cuBLAS) and torch.compile on a GPU. A wrong result is a failure."""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from gpu_timing import median_times, verdict
+from torch.nn import functional
+
+from fusile import CPU, Accelerator, DeviceContext, DType, FusileError, Graph, InferenceSession, Tensor, TensorType, ops
+
+ROWS, COLUMNS, SIDE = 16384, 4096, 4096  # Each tensor of rows is several times as large as any L2 cache.
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    ours: Callable[..., object]
+    theirs: Callable[..., torch.Tensor]
+    shapes: Sequence[Sequence[int | str]]
+    dtype: torch.dtype = torch.float32
+    target: float | None = 0.85  # A share of the copy bandwidth, or for a matmul of cuBLAS's speed.
+
+
+def cases(columns: int, side: int) -> list[Case]:
+    rows, row, square = ["rows", columns], [columns], [side, side]
+    return [
+        Case("bias, GELU and residual", *map(_residual, (ops.gelu, functional.gelu)), [rows, row, rows]),
+        Case("softmax", ops.softmax, lambda x: torch.softmax(x, -1), [rows]),
+        Case("layer norm", ops.layer_norm, lambda x, w, b: functional.layer_norm(x, row, w, b), [rows, row, row]),
+        Case("bf16 matmul", ops.matmul, torch.matmul, [square, square], torch.bfloat16, target=0.6),
+        Case("f32 matmul", ops.matmul, torch.matmul, [square, square], target=None),
+    ]
+
+
+def _residual(activation: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x, bias, skipped: activation(x + bias) + skipped
+
+
+class Bench:
+    def __init__(self, is_rehearsal: bool) -> None:
+        self.device, self.is_rehearsal = Accelerator(), is_rehearsal
+        self.context, self.torch_device = DeviceContext(self.device), "cpu" if is_rehearsal else "cuda"
+        self.rows, self.columns, self.side = (4, 64, 32) if is_rehearsal else (ROWS, COLUMNS, SIDE)
+        self.bandwidth = self.copy_bandwidth()
+
+    def times(self, contenders: dict[str, Callable[[], object]]) -> dict[str, float]:
+        return median_times(self.context, contenders, *((1, 1) if self.is_rehearsal else (20, 7)))[0]
+
+    def shared(self, tensor: torch.Tensor) -> Tensor:
+        return Tensor.from_dlpack(tensor).to(self.device)
+
+    def copy_bandwidth(self) -> float:
+        """Bytes read and written in a second, by the faster of the driver's copy and PyTorch's elementwise kernel."""
+        source, target = (torch.randn(self.rows, self.columns, device=self.torch_device) for _ in range(2))
+        ours = self.shared(target), self.shared(source)
+        copies = {"driver": lambda: self.context.enqueue_copy(*ours), "kernel": lambda: torch.neg(source, out=target)}
+        return 2 * source.nbytes / min(self.times(copies).values())
+
+    def run(self, case: Case) -> None:
+        sizes = [[self.rows if size == "rows" else size for size in shape] for shape in case.shapes]
+        inputs = [torch.randn(size, dtype=case.dtype, device=self.torch_device) for size in sizes]
+        types = [TensorType(DType[str(case.dtype).removeprefix("torch.")], shape) for shape in case.shapes]
+        model = InferenceSession([self.device]).load(Graph("case", lambda *values: case.ours(*values), types))
+        tensors = list(map(self.shared, inputs))
+
+        (result,) = model.execute(*tensors)
+        found = torch.from_dlpack(result.to(CPU()) if self.is_rehearsal else result)
+        expected = case.theirs(*(tensor.double() for tensor in inputs))
+        rounding = 2**-7 if case.dtype == torch.bfloat16 else 1e-4
+        torch.testing.assert_close(found.double(), expected, rtol=rounding, atol=1e-3 * expected.std().item())
+
+        compiled = torch.compile(lambda *values: case.theirs(*values), dynamic=False)
+        times = self.times(
+            {
+                "Fusile": lambda: model.execute(*tensors),
+                "PyTorch": lambda: case.theirs(*inputs),
+                "torch.compile": lambda: compiled(*inputs),
+            }
+        )
+        if case.theirs is torch.matmul:
+            share = times["PyTorch"] / times["Fusile"]
+            speed = f"{2 * self.side**3 / times['Fusile'] / 1e12:.1f} TFLOP/s, {share:.0%} of cuBLAS"
+        else:
+            rate = sum(tensor.nbytes for tensor in (*inputs, found)) / times["Fusile"]
+            speed = f"{rate / 1e9:.0f} GB/s, {(share := rate / self.bandwidth):.0%} of a copy"
+        target = "" if case.target is None else verdict(share >= case.target, f"{case.target:.0%}")
+        print(f"{case.name} {sizes[0]}: {speed} {target}")
+        print("    " + ", ".join(f"{name} {seconds * 1e6:.0f} µs" for name, seconds in times.items()), flush=True)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rehearse", action="store_true", help="tiny sizes, and PyTorch on the CPU: no real figures")
+    arguments = parser.parse_args()
+    if not arguments.rehearse and not torch.cuda.is_available():
+        sys.exit("this PyTorch cannot use a GPU; install its CUDA build")
+    torch.manual_seed(0)  # PyTorch's float32 matmul uses no TF32 by default, and nor does ours.
+    bench, failed = Bench(arguments.rehearse), False
+    print("A rehearsal: the figures mean nothing" if arguments.rehearse else torch.cuda.get_device_name())
+    print(f"PyTorch {torch.__version__}; a copy moves {bench.bandwidth / 1e9:.0f} GB/s", flush=True)
+    for case in cases(bench.columns, bench.side):
+        torch.compiler.reset()
+        try:
+            bench.run(case)
+        except (AssertionError, FusileError) as error:
+            print(f"{case.name}: FAILED: {error}", flush=True)
+            failed = True
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

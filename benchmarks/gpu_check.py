@@ -1,0 +1,94 @@
+"""`make gpu-check`: the tests, the simulator's comparison and the benchmarks on a real GPU, in under 8 minutes.
+
+It runs this checkout with the Python that started it, and installs nothing.
+"""
+
+import argparse
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+LIMIT = 470  # Seconds.
+
+# It fails with one line where a package or the GPU is missing.
+PROBE = """
+import sys
+try:
+    import fusile
+    fusile.Accelerator(), fusile.Graph
+    import pytest, xdist
+except (ImportError, fusile.FusileError) as error:
+    sys.exit(f"gpu-check cannot run: {error}")
+"""
+
+
+def run(arguments: list[str], seconds: float, log: Path) -> str:
+    """Show and save what a Python command prints, and say how it ended."""
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "errors": "replace"}
+    with subprocess.Popen([sys.executable, *arguments], cwd=ROOT, start_new_session=True, **options) as process:
+
+        def stop() -> None:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+        began, timer = time.monotonic(), threading.Timer(seconds, stop)
+        timer.start()
+        try:
+            with log.open("a") as file:
+                for line in process.stdout or ():
+                    print(line, end="", flush=True)
+                    file.write(line)
+            status = process.wait()
+        finally:
+            timer.cancel()
+            stop()
+    return "ok" if status == 0 else "OUT OF TIME" if time.monotonic() - began >= seconds else "FAILED"
+
+
+def stages(tests: list[str], out: Path, is_rehearsal: bool) -> dict[str, tuple[int, list[str]]]:
+    """Each one's seconds and command. The tests come last, and get whatever time the others leave."""
+    workers = str(min(len(os.sched_getaffinity(0)), 16))  # Each has a CUDA context of half a gigabyte.
+    pytest = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--device=cuda", "--tb=short", "--maxfail=40"]
+    return {
+        "probe": (60, ["-c", PROBE]),
+        "doctor": (40, ["-m", "fusile.tools.cli", "doctor"]),
+        "opcodes": (90, ["benchmarks/gpu_opcodes.py", str(out / "opcodes.npz")]),
+        "launch": (40, ["benchmarks/gpu_launch.py", *["--rounds=1", "--calls=2"] * is_rehearsal]),
+        "kernels": (150, ["benchmarks/gpu.py", *["--rehearse"] * is_rehearsal]),
+        "tests": (LIMIT, [*pytest, f"--numprocesses={workers}", *tests]),
+    }
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tests", nargs="+", help="the tests to run on the GPU")
+    parser.add_argument("--out", type=Path, required=True, help="a folder for the log and the GPU's results")
+    parser.add_argument("--rehearse", action="store_true", help="at tiny sizes, for a stand-in driver")
+    arguments = parser.parse_args()
+    (out := arguments.out.resolve()).mkdir(parents=True, exist_ok=True)
+    (log := out / "gpu-check.log").write_text("")
+    deadline, results = time.monotonic() + LIMIT, {}
+    with tempfile.TemporaryDirectory() as site:
+        Path(site, "fusile").symlink_to(ROOT)  # The checkout is the package, whatever its folder is called.
+        paths = [site, str(ROOT / "test"), os.environ.get("PYTHONPATH")]
+        os.environ.update(PYTHONPATH=os.pathsep.join(filter(None, paths)), PYTHONUNBUFFERED="1")
+        for name, (seconds, command) in stages(arguments.tests, out, arguments.rehearse).items():
+            print(f"\n== {name}", flush=True)
+            results[name] = run(command, min(seconds, deadline - time.monotonic()), log)
+            if results["probe"] != "ok":
+                return 1
+    summary = "\n" + "".join(f"{name:<10}{result}\n" for name, result in results.items())
+    log.write_text(log.read_text() + summary)
+    print(f"{summary}The log and the GPU's results are in {out}")
+    return int(any(result != "ok" for result in results.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
