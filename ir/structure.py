@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.dialects import scf
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
-from xdsl.traits import NoMemoryEffect
+from xdsl.traits import NoMemoryEffect, Pure
 
 from . import graph, kernel
+from .syntax import terminator
 
 
 def structure_of(op: Operation) -> Hashable:
@@ -30,6 +32,25 @@ def _block_structure(block: Block, numbers: dict[SSAValue, int]) -> Hashable:
         for result in op.results:
             numbers[result] = len(numbers)
     return tuple(parts)
+
+
+def comes_from_data(values: Sequence[SSAValue]) -> bool:
+    """Whether any of the values may be more than a function of sizes and counters."""
+    pending, seen = list(values), set[SSAValue]()
+    while pending:
+        if (value := pending.pop()) in seen:
+            continue
+        seen.add(value)
+        if isinstance(value, BlockArgument):
+            if value.index > 0:  # What a loop carries.
+                return True
+        elif isinstance(op := value.owner, scf.IfOp):
+            pending += [op.cond, *(x for region in op.regions for x in terminator(region.block).operands)]
+        elif isinstance(op, Operation) and op.has_trait(Pure):
+            pending += op.operands
+        else:
+            return True
+    return False
 
 
 def erase(op: Operation) -> None:

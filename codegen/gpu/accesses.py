@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ...base.limits import GPU_ALIGNMENT
 from ...ir import kernel
@@ -28,6 +28,13 @@ class GpuAccess(Access):
 
     def prefetch(self) -> None:
         self.emit.call_spelled('asm sideeffect "prefetch.L2 [$0];", "l"', VOID, [self.address(self.offset)])
+
+    def atomic(self, kind: str | None, values: Sequence[Value]) -> Value:
+        if kind is not None or self.align != 2:
+            return super().atomic(kind, values)
+        # LLVM would exchange the whole word, which may reach past the tensor.
+        code = 'asm sideeffect "atom.cas.b16 $0, [$1], $2, $3;", "=h,l,h,h,~{memory}"'
+        return self.emit.call_spelled(code, self.type, [self.address(self.offset), *values])
 
     def load_aligned(self, first: Value) -> Value:
         loaded = self.emit.load(first, typ=self.type, align=self.width)

@@ -16,7 +16,7 @@ from ...ir.builder.core import common_lanes
 from .lists import ChosenTensor
 from .pointers import Pointer
 from .refs import Ref
-from .state import builder
+from .state import builder, current
 
 
 def atomic_add(memory: Ref | Pointer, index: Any, value: Operand) -> Scalar:
@@ -62,6 +62,8 @@ def _atomic(kind: str, memory: Ref | Pointer, index: Any, values: Sequence[Opera
         raise FusileError(f"an atomic takes a tensor and an index, as in lang.atomic_add(out, i, 1), not {memory!r}")
     if memory.dtype is DType.bool or (kind in ("and", "or") and memory.dtype.is_float):
         raise FusileError(f"there is no atomic {kind} of {memory.dtype}; use a tensor of integers")
+    if memory.dtype.bits == 8 and current().target.is_gpu:
+        raise FusileError(f"a GPU has no atomics of {memory.dtype}; use a tensor of 16 bits or more")
     is_flat = isinstance(memory, Pointer)
     ref = memory._memory(to_write=True) if is_flat else memory._writable_ssa
     at = [memory._moved(index)] if is_flat else [*map(into.index, memory._coordinates(index))]
@@ -85,13 +87,15 @@ def _atomic(kind: str, memory: Ref | Pointer, index: Any, values: Sequence[Opera
 
 def _update(kind: str, ref: SSAValue, at: Sequence[Any], values: Sequence[Any], is_flat: bool) -> Scalar:
     into, dtype = builder(), type_of(ref).dtype
-    if kind == "compare_exchange" or kernel.AtomicOp.takes(kind, dtype):
+    is_narrow_for_target = dtype.bits < 32 and current().target.is_gpu
+    if kind == "compare_exchange" or (kernel.AtomicOp.takes(kind, dtype) and not is_narrow_for_target):
         return into.atomic(kind, ref, at, values, flat=is_flat)
     bits = integer_type(dtype.bits, signed=True)
 
     def attempt(carried: list[Scalar]) -> list[Scalar]:
         guess = carried[0]
-        found = into.atomic("compare_exchange", ref, at, [guess, into.apply(kind, guess, values[0])], flat=is_flat)
+        wanted = values[0] if kind == "exchange" else into.apply(kind, guess, values[0])
+        found = into.atomic("compare_exchange", ref, at, [guess, wanted], flat=is_flat)
         return [found, found.bitcast(bits) != guess.bitcast(bits)]
 
     return into.loop_while([into.cast(0, dtype), True], lambda carried: carried[1], attempt)[0]

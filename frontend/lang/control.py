@@ -135,11 +135,18 @@ def choose(condition: Any, then: Thunk, otherwise: Thunk, *called: Thunk) -> Any
         return _merge(test, lambda: {"": then()}, lambda: {"": otherwise()})[""]
 
 
+def _as_operand(value: Any) -> Any:
+    """In `and` and `or`, a pointer counts only as true or false."""
+    return _truth(value) if isinstance(value, Pointer) else value
+
+
 def both(first: Any, *others: Thunk) -> Any:
+    first = _as_operand(first)
     return choose(first, lambda: both(others[0](), *others[1:]), lambda: first, *others) if others else first
 
 
 def either(first: Any, *others: Thunk) -> Any:
+    first = _as_operand(first)
     return choose(first, lambda: first, lambda: either(others[0](), *others[1:]), *others) if others else first
 
 

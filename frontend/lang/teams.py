@@ -49,14 +49,14 @@ def divided() -> Any:
     return _intercepting(None)
 
 
-def can_launch() -> bool:
-    """Whether the code being traced is a GPU's host code, and not already one thread's."""
-    return current().target.is_gpu and not builder().in_task
+def can_launch(*sizes: Any) -> bool:
+    """Whether this is a GPU's host code, and `sizes` are known there. Not in a kernel, nor under a test of data."""
+    return current().target.is_gpu and not builder().in_task and not builder().depends_on_data(*sizes)
 
 
-def tried_in_teams(launch_teams: Callable[[], None]) -> bool:
+def tried_in_teams(launch_teams: Callable[[], None], *sizes: Any) -> bool:
     """Run a function that launches teams, and tell whether that was possible. If not, it has left nothing behind."""
-    if not can_launch():
+    if not can_launch(*sizes):
         return False
     token = in_teams.set(True)
     try:

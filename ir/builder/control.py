@@ -15,6 +15,7 @@ from ...base.errors import FusileError
 from .. import kernel
 from ..attributes import LiteralAttr, scalar_type
 from ..expr import Dim, proves_le
+from ..structure import comes_from_data
 from .core import Scope, common_lanes
 from .memory import MemoryBuilder
 from .scalar import Index, Operand, Scalar
@@ -43,11 +44,27 @@ class Builder(MemoryBuilder):
     def __init__(self, place: Block | Operation) -> None:
         super().__init__(place)
         self._open_loops = 0
+        self._steering: list[Operand | None] = []  # What decides each open branch and loop. None is a `while`.
 
     @property
     def in_task(self) -> bool:
         """Whether the code being built is already one of many independent iterations."""
         return self._open_loops > 0 or kernel.runs_in_task(self._scopes[0].block.parent_op())
+
+    def depends_on_data(self, *values: Operand) -> bool:
+        """Whether tensors' elements may decide one of these values, or whether the code being built runs at all."""
+        deciding = [*values, *self._steering]
+        scalars = [each for each in deciding if isinstance(each, Scalar)]
+        roots = [ssa for x in scalars for ssa in ([x.ssa] if x.expr is None else self.pack([x.expr])[1])]
+        return any(each is None for each in deciding) or comes_from_data(roots)
+
+    @contextmanager
+    def _steered_by(self, value: Operand | None) -> Iterator[None]:
+        self._steering.append(value)
+        try:
+            yield
+        finally:
+            self._steering.pop()
 
     @contextmanager
     def masked(self, mask: Scalar | None) -> Iterator[None]:
@@ -87,7 +104,7 @@ class Builder(MemoryBuilder):
         scopes = [Scope(Block()), Scope(Block())]
         returned = []
         for arm, scope, mask in zip((then, otherwise), scopes, masks, strict=True):
-            with self.inside(scope), self.masked(mask):
+            with self.inside(scope), self.masked(mask), self._steered_by(test):
                 returned.append(arm())
         pairs = pair(*returned)
         kinds = [self._kind(*both) for both in pairs]
@@ -148,7 +165,7 @@ class Builder(MemoryBuilder):
         kinds = [self._kind(value) for value in initial]
         while True:
             block = Block(arg_types=[_INDEX, *(scalar_type(*kind[:2]) for kind in kinds)])
-            with self.inside(Scope(block)):
+            with self.inside(Scope(block)), self._steered_by(limit):
                 counter = 0 if extent == 1 else self.index(self.counter(block.args[0], extent))
                 carried = body(counter, self._of_kinds(block.args[1:], kinds)) or ()
                 widened = self._widened(kinds, carried)
@@ -207,7 +224,7 @@ class Builder(MemoryBuilder):
     def _while_body(self, block: Block, kinds: list[Kind], count: int, body: Callable[..., Values]) -> list[Kind]:
         with self.inside(Scope(block)):
             values = self._of_kinds(block.args, kinds)
-            with self.masked(values[count] if len(values) > count else self.mask):
+            with self.masked(values[count] if len(values) > count else self.mask), self._steered_by(None):
                 carried = body(values[:count])
             self._widened(kinds[:count], carried)
             if len(values) > count:

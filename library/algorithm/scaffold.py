@@ -26,7 +26,7 @@ def for_each_row(rows: Sequence[Any], length: Any, body: Callable[[VectorRow], N
     def in_teams() -> None:
         for_each_row_in_teams(count, length, lambda number, row: body(replace(row, at=lang.unravel(number, rows))))
 
-    if not across and tried_in_teams(in_teams):
+    if not across and tried_in_teams(in_teams, count, length):
         return
     if across or lang.target().is_gpu:
         lang.foreach(rows, lambda at: body(VectorRow(at, length, 1)))

@@ -61,6 +61,8 @@ class _Placer:
         if op.regions:
             inner = [(each, self.needs_device(each)) for region in op.regions for b in region.blocks for each in b.ops]
             steered = any(moves for each, moves in inner if each.has_trait(IsTerminator))
+            # A vector cannot be a launch's parameter.
+            steered = steered or any(scalar_of(result)[1] > 1 for result in op.results)
             needs = needs or steered or (any(moves for _, moves in inner) and not any(map(_is_launch, op.walk())))
         elif not op.has_trait(Pure) and not op.has_trait(IsTerminator):
             needs = True

@@ -228,6 +228,10 @@ def shuffles_a_vector(out, x):
     lang.shuffle(x[lang.lanes(4)], 0)  # here
 
 
+def updates_a_byte(out, x):
+    lang.atomic_add(out.pointer().cast(DType.int8), 0, 1)  # here
+
+
 def fences_nothing(out, x):
     lang.fence("warp")  # here
 
@@ -241,6 +245,7 @@ def fences_nothing(out, x):
         (launches_again, "cannot be inside a kernel"),
         (waits_under_a_mask, "under a condition on a vector"),
         (shuffles_a_vector, "one number, not a vector"),
+        (updates_a_byte, "a GPU has no atomics of int8"),
         (fences_nothing, "'block', 'device', 'system', not 'warp'"),
     ],
 )

@@ -5,7 +5,8 @@ import dataclasses
 import numpy as np
 import pytest
 
-from fusile import DType, FusileError, Graph, InferenceSession, TensorType, lang, ops
+import support
+from fusile import CPU, DType, FusileError, Graph, InferenceSession, Tensor, TensorType, lang, ops
 from fusile.base.target import NAMED_TARGETS
 from fusile.codegen.machine import host_target
 from fusile.engine.compiler import compile_source
@@ -42,7 +43,8 @@ def test_every_atomic_on_every_kind_of_dtype():
 
     small = np.random.default_rng(0).integers(-2, 3, 100)
     arrays = [small.astype(dtype.numpy) for dtype in FLOATS] + [np.float32([1, np.nan, 2])]
-    arrays += [random_array(999, dtype) | 5 for dtype in (DType.int8, DType.uint16, DType.uint32, DType.int64)]
+    narrowest = DType.int8 if CPU() == support.DEVICE else DType.int16
+    arrays += [random_array(999, dtype) | 5 for dtype in (narrowest, DType.uint16, DType.uint32, DType.int64)]
     for x, result in zip(arrays, run(lambda *xs: [*map(fold_atomically, xs)], *arrays), strict=True):
         functions = [*updates.values(), *bitwise.values()][: len(result)]
         assert_same(result, np.array([function.reduce(x, dtype=x.dtype) for function in functions]))
@@ -101,11 +103,11 @@ def test_a_pointer_can_be_cast_and_can_come_from_data():
             node = lang.Pointer.at(node[1], DType.uint64)
         out[()] = total
 
-    nodes = [np.uint64([1, 0])]
-    for value in (20, 300):
-        nodes.append(np.uint64([value, nodes[-1].ctypes.data]))
+    nodes = []
+    for value in (1, 20, 300):
+        nodes.append(Tensor.from_numpy(np.uint64([value, nodes[-1].data_ptr if nodes else 0])).to(support.DEVICE))
     x = random_array(9)
-    raw, total = run(lambda x, head: (bytes_of(x), walk_list(head)), x, np.array(nodes[-1].ctypes.data, np.uint64))
+    raw, total = run(lambda x, head: (bytes_of(x), walk_list(head)), x, np.array(nodes[-1].data_ptr, np.uint64))
     assert_same(raw, x.view(np.uint8))
     assert total == 321
 
@@ -189,6 +191,7 @@ def test_intrinsics_fuse_and_the_elementwise_ones_become_vectors():
     assert str(module).count("host.launch") == 4
 
 
+@pytest.mark.cpu_only
 def test_inline_assembly_is_chosen_by_target():
     @lang.op("swap_bytes", shape=lambda x: (x, x))
     def swap_bytes(swapped: lang.Output, copied: lang.Output, x: lang.Input):
@@ -225,6 +228,7 @@ def labelled(v):
         (lambda v: labelled(labelled(v)), "inline assembly for host: .*already defined"),
     ],
 )
+@pytest.mark.cpu_only
 def test_what_would_end_llvms_process_is_an_error_at_the_line(function, reason):
     with pytest.raises(
         FusileError, match=rf"test_low_level\.py:\d+: escape: LLVM cannot compile .*{reason}.*\n.*\n *\^"
@@ -232,6 +236,7 @@ def test_what_would_end_llvms_process_is_an_error_at_the_line(function, reason):
         run(elementwise(function), np.int32([1, 2]))
 
 
+@pytest.mark.cpu_only
 def test_assembly_that_calls_a_missing_function_is_an_error():
     call = "call no_such_function@PLT" if host_target().is_x86 else "bl no_such_function"
     with pytest.raises(FusileError, match=r"test_low_level\.py:\d+: escape: .*not found.*no_such_function"):

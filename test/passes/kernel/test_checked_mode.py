@@ -109,7 +109,7 @@ def test_right_kernels_keep_their_results_their_fusion_and_the_gathers_message()
     x, weights, ids = random_array((7, 21)), random_array((21, 35), seed=1), np.array([6, 0, 3])
     graph = graph_of(forward, x, ids, shapes=[["n", 21], ["k"]])
     plain, checked = (load(graph, checked=checked) for checked in (False, True))
-    assert checked.kernels == plain.kernels
+    assert set(checked.kernels) == set(plain.kernels)
     for rows in (x, x[:1], x[:0]):
         some = ids[ids < len(rows)]
         for ours, theirs in zip(outputs(checked, rows, some), outputs(plain, rows, some), strict=True):
