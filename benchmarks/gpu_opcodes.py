@@ -1,26 +1,25 @@
 """Hold the simulator to a GPU, on one small kernel for each opcode. The GPU's results are saved to the given file.
 
-Copied into test/simulator/recorded/, that file holds the simulator to this GPU on every machine.
+Copied among the simulator's recorded results, that file holds the simulator to this GPU on every machine.
+It needs `test` on PYTHONPATH.
 """
 
-import runpy
 import sys
-from pathlib import Path
 
 import numpy as np
+from opcode_corpus import differences, run_corpus
 
 from fusile import Accelerator, Simulator
-
-CORPUS = Path(__file__).parents[1] / "test/simulator/corpus.py"
+from fusile.runtime.devices import gpu_of
 
 
 def main(path: str) -> int:
-    corpus = runpy.run_path(str(CORPUS))
-    on_hardware = corpus["run_corpus"](Accelerator())
+    target = gpu_of(Accelerator()).target
+    on_hardware = run_corpus(Accelerator(), target.capability)
     np.savez_compressed(path, **on_hardware)
-    differences = corpus["differences"](corpus["run_corpus"](Simulator()), on_hardware)
-    print(*differences, f"{len(on_hardware)} kernels, {len(differences)} differences", sep="\n")
-    return int(bool(differences))
+    found = differences(run_corpus(Simulator(target.name), target.capability), on_hardware)
+    print(*found, f"{len(on_hardware)} kernels, {len(found)} differences", sep="\n")
+    return int(bool(found))
 
 
 if __name__ == "__main__":

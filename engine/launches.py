@@ -120,15 +120,15 @@ class _CompiledKernel:
             return
         gpu, signatures, values = on.gpu, [], []
         alive: list[object] = []  # What is made here must not be released before the launch.
-        for argument, is_written in zip(arguments, self._writes, strict=False):
+        for position, argument in enumerate(arguments):
             if type(argument) is GpuTensor and argument._gpu is gpu and argument._writable:
                 memory = argument._block
                 if memory.writer is not on or memory.readers:
-                    (memory.write_on if is_written else memory.read_on)(on)
+                    (memory.write_on if self._writes[position] else memory.read_on)(on)
                 signatures.append(argument._signature)
                 values += argument._words
             else:
-                signature, words = self._described(argument, len(signatures), on, alive)
+                signature, words = self._described(argument, position, on, alive)
                 signatures.append(signature)
                 values += words
         values.append(shared)

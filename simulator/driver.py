@@ -141,8 +141,10 @@ class SimulatedDriver:
         return module
 
     def unload(self, module: int) -> None:
-        for function in self._modules.pop(module)[1]:
-            del self._functions[function]
+        loaded, handles = self._modules.pop(module)
+        for handle in handles:
+            del self._functions[handle]
+        self._queues.afterwards(partial(self._machine.unload, loaded))
 
     def function(self, module: int, name: str) -> Function:
         loaded, handles = self._modules[module]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import struct
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -22,6 +23,8 @@ from .tensors import GpuTensor
 
 _Allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
 _Release = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_DESCRIPTOR = struct.Struct(f"Pii{MAX_RANK}q")  # A `TensorDescriptor`, at several times the speed of ctypes.
+_NO_SIZES = (0,) * MAX_RANK
 _STATUS_BYTES = 16
 _DTYPES = {dtype.value: dtype for dtype in DType}
 
@@ -88,9 +91,10 @@ class _Call:
         self._services.launch, self._services.copy_to_host, self._services.synchronize = calls
 
     def bind(self, inputs: Sequence[GpuTensor]) -> None:
-        for descriptor, tensor in zip(self._inputs, inputs, strict=True):
-            descriptor.data, descriptor.dtype = tensor._block.address, tensor._dtype._value_
-            descriptor.rank, descriptor.shape = len(tensor._shape), tensor._shape[:MAX_RANK]
+        for position, tensor in enumerate(inputs):
+            shape = tensor._shape
+            fields = tensor._block.address, tensor._dtype._value_, len(shape), *(shape + _NO_SIZES)[:MAX_RANK]
+            _DESCRIPTOR.pack_into(self._inputs, position * _DESCRIPTOR.size, *fields)
 
     def prepare(self, stream: Stream) -> None:
         """Make the workspace and the status words ready for work on a stream."""
@@ -117,8 +121,8 @@ class _Call:
 
     def take_outputs(self) -> list[GpuTensor]:
         return [
-            GpuTensor(self.gpu, self.allocator.held.pop(x.data), _DTYPES[x.dtype], tuple(x.shape[: x.rank]))
-            for x in self._outputs
+            GpuTensor(self.gpu, self.allocator.held.pop(address), _DTYPES[dtype], tuple(shape[:rank]))
+            for address, dtype, rank, *shape in _DESCRIPTOR.iter_unpack(self._outputs)
         ]
 
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from ...base.arrays import Array
-from ...base.limits import MAX_TENSOR_BYTES
 from ...base.target import Target
 from .driver import Driver, MemoryKind, OutOfMemory
 from .memory import Block, ExactPool, Memory, Pool
@@ -34,12 +33,14 @@ class Gpu:
 
     def allocate(self, size: int, kind: MemoryKind = "device") -> Memory:
         self.collect()
-        with suppress(OutOfMemory):
-            if size <= MAX_TENSOR_BYTES:
+        limit = _host_bytes() if kind == "pinned" else self.driver.memory_bytes
+        try:
+            if size <= limit:  # For absurd sizes the driver has other errors, or sets off the OOM killer.
                 return self.pool.allocate(kind, size)
+        except OutOfMemory:
+            pass
         raise OutOfMemory(
-            f"out of memory: {self.device} cannot give {size:,} bytes of {kind} memory; "
-            f"it has {self.driver.memory_bytes:,} in all"
+            f"out of memory: {self.device} cannot give {size:,} bytes of {kind} memory; there are {limit:,} in all"
         )
 
     def upload(self, array: Array, stream: Stream) -> Memory:
@@ -83,6 +84,10 @@ class Module:
         gpu.collect()
         self.handle = gpu.driver.load(ptx)
         gpu.when_dropped(self, partial(gpu.driver.unload, self.handle))
+
+
+def _host_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def _taken(queue: deque[T]) -> Iterator[T]:
