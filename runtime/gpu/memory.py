@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from typing import ClassVar
 
 from .driver import Driver, MemoryKind, OutOfMemory
 from .streams import Stream
@@ -46,13 +47,16 @@ class Block:
 class Memory:
     """The ownership of a block, which ends when this object is dropped."""
 
-    __slots__ = ("_release", "block")
+    __slots__ = ("block",)
+
+    # Not in the object: if that dies in a cycle, all that only it reaches is finalized too, such as its streams.
+    _releases: ClassVar[dict[Block, Callable[[Block], object]]] = {}
 
     def __init__(self, block: Block, release: Callable[[Block], object]) -> None:
-        self.block, self._release = block, release
+        self.block, self._releases[block] = block, release
 
     def __del__(self) -> None:
-        self._release(self.block)
+        self._releases.pop(self.block)(self.block)
 
 
 class Pool:

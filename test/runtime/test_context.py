@@ -54,6 +54,7 @@ def context():
 
 @pytest.fixture
 def compilations(monkeypatch):
+    monkeypatch.setattr(launches, "_compiled", {})
     names, plain = [], kernel_compiler.compile_kernel
     monkeypatch.setattr(kernel_compiler, "compile_kernel", lambda *given: names.append(given[0].name) or plain(*given))
     return names
@@ -98,6 +99,22 @@ def test_a_list_is_a_run_time_value(context, compilations):
         del rows
         assert_same(sums.to_numpy(), np.float32([X[:size].sum() for size in sizes]))
     assert compilations == ["row_sums"]
+
+
+def test_a_lists_table_outlives_the_launches_that_use_it(context):
+    side, rows = context.create_stream(), [on(gpu(), X[:size]) for size in (3, 4, 5)]
+    sums = [context.enqueue_create_buffer(F32, [1]) for _ in range(4)]
+    for stream, total, row in zip([context, side, context, context], sums, [rows[0], *rows], strict=True):
+        stream.enqueue_function(row_sums, total, [row], grid_dim=1, block_dim=1)
+    assert [total.to_numpy()[0] for total in sums] == [3, 3, 6, 10]
+
+
+def test_kernels_on_several_streams_wait_for_each_others_tensors(context):
+    x, y, z = (on(gpu()) for _ in range(3))
+    for out, source in [(y, x), (z, y), (x, z), (y, x)]:
+        context.create_stream().enqueue_function(affine, out, source, 2.0, grid_dim=1, block_dim=32)
+    for tensor, factor in [(y, 16), (x, 8), (z, 4)]:
+        assert_same(tensor.to_numpy(), X * factor)
 
 
 def test_a_kernel_can_have_all_the_shared_memory_and_no_more(context):

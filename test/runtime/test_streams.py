@@ -164,3 +164,22 @@ def test_many_threads_share_a_model_and_a_function(main):
     for thread in threads:
         thread.join()
     assert right == [True] * 40
+
+
+def test_a_models_output_does_not_take_memory_that_is_still_being_read(side):
+    model, x, dropped, kept = scale_model(gpu()), on(gpu()), on(gpu(), -X), on(gpu())
+    model.execute(x)
+    side.enqueue_copy(kept, dropped)
+    del dropped
+    assert_same(model.execute(x)[0].to_numpy(), X * WEIGHTS)
+    assert_same(kept.to_numpy(), -X)
+
+
+def test_memory_that_dies_in_a_cycle_still_has_its_stream(main):
+    cycle = [on(gpu()), main.create_stream()]
+    enqueue_add(cycle[1], cycle[0], cycle[0], 1)
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    main.synchronize()
+    assert all(np.array_equal(x.to_numpy(), X) for x in [on(gpu()) for _ in range(20)])
