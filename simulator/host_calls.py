@@ -8,13 +8,16 @@ import struct
 import sys
 
 from ..base.errors import FusileError
-from .core.state import AT_HOST_CALL, LOCAL_WINDOW, LOW_HALF, RUNNABLE, SHARED_WINDOW, Run, Thread
+from .core.barriers import finish_wait
+from .core.state import AT_HOST_CALL, LOCAL_WINDOW, LOW_HALF, SHARED_WINDOW, Run, Thread
+from .native.subset import call_native
 from .reports import Reporter
 from .translator import HOST_FUNCTIONS, align
 
 _CONVERSION = re.compile(r"%([-+ #0]*)(\*|\d{0,4})(?:\.(\*|\d{0,4}))?(hh|h|ll|l|z|j|t)?([diouxXcsfFeEgGaAp%])")
 _INTEGER_SIZES = {"hh": 1, "h": 2, None: 4}
 _MAX_TEXT = 1 << 16
+_CALL_COST = 256  # In iterations, towards the limit of a block that never ends.
 
 
 def serve(run: Run, reporter: Reporter) -> None:
@@ -23,7 +26,8 @@ def serve(run: Run, reporter: Reporter) -> None:
     for thread in map(run.threads.nth, range(run.thread_count)):
         if thread.state == AT_HOST_CALL:
             _Call(thread, reporter).make()
-            thread.state = RUNNABLE
+            call_native(finish_wait, thread.address)
+            run.iterations += _CALL_COST
 
 
 class _Call:
@@ -33,7 +37,7 @@ class _Call:
 
     def make(self) -> None:
         thread = self._thread
-        if HOST_FUNCTIONS[thread.data[0]] == "__assertfail":
+        if HOST_FUNCTIONS[thread.offer] == "__assertfail":
             raise self._error(f"the assertion `{self._text(self._word(thread.location))}` failed")
         self._next = self._word(thread.location + 32)  # A result and two arguments, 16 bytes apart.
         text, count = _CONVERSION.subn(self._convert, self._text(self._word(thread.location + 16)))

@@ -27,7 +27,7 @@ from .host_calls import serve
 from .memory import Memory, plane_of
 from .module import Function
 from .native.structs import WORD, Pages
-from .native.subset import addresses
+from .native.subset import call_native
 from .opcodes.matrices import TILE_BYTES
 from .reports import Reporter
 
@@ -122,11 +122,10 @@ class Processor:
             threads.words[Thread.FIELDS[name].offset // WORD :: Thread.SIZE // WORD][:count] = values
 
     def _run(self, run: Run, reporter: Reporter, limit: int) -> None:
-        resume = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(addresses()[run_grid])
         block = changes = -1
         iterations = 0
         states: set[int] = set()
-        while (status := resume(run.address)) != FINISHED:
+        while (status := call_native(run_grid, run.address)) != FINISHED:
             if status == FAILED:
                 raise reporter.fault()
             if status == STUCK:

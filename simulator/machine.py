@@ -70,9 +70,15 @@ class Machine:
         with self._lock:
             try:
                 module.allocate_variables()
-            except MemoryError as error:
-                raise FusileError(f"no memory for the variables of this PTX: {error}") from None
+            except (MemoryError, FusileError) as error:
+                self.unload(module)
+                raise FusileError(f"cannot set up the variables of this PTX: {error}") from None
         return module
+
+    def unload(self, module: Module) -> None:
+        """Free a module's variables."""
+        while module.addresses:
+            self.free(module.addresses.popitem()[1])
 
     def launch(
         self, function: Function, grid: Dimensions, block: Dimensions, shared_bytes: int, parameters: int

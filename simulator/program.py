@@ -11,7 +11,7 @@ from .core.state import FUNCTION_WINDOW, Callee
 from .native.structs import WORD
 from .opcodes.table import compile_handlers
 from .ptx import Definition, Instruction, Scope, Source, Variable
-from .translator import Translation, align
+from .translator import RESERVED_SHARED, Translation, align
 
 # Shared variables lie apart, so that running off the end of one is noticed.
 SHARED_GAP = 1024
@@ -56,7 +56,8 @@ class Program:
     def static_shared_bytes(self) -> int:
         total = 0
         for _, variable in self.shared:
-            total = align(total, variable.alignment) + variable.size
+            if variable is not RESERVED_SHARED:
+                total = align(total, variable.alignment) + variable.size
         return total
 
     def address_of(self, variable: Variable, scope: Scope | None) -> int:

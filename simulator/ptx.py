@@ -166,8 +166,8 @@ class Source:
             found = self._match(_STATEMENT, position)
             position = found.end()
             if found["opcode"]:
-                parts = found.group("opcode", "operands", "guard")
-                instructions.append(Instruction(*parts, scope, found.start("instruction"), location))
+                opcode, operands, guard = found.group("opcode", "operands", "guard")
+                instructions.append(Instruction(opcode, operands, guard, scope, found.start("instruction"), location))
             elif here := found["location"]:
                 # In an inlined function of CUDA's headers, the user wants to see the call.
                 path, caller = self.files.get(int(here.split()[0]), ""), found["caller"]

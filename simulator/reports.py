@@ -44,22 +44,17 @@ def _coordinates(index: int, shape: tuple[int, int, int]) -> str:
     return f"({index % shape[0]}, {index // shape[0] % shape[1]}, {index // shape[0] // shape[1]})"
 
 
-def _ranges(numbers: Iterable[int]) -> str:
-    """As in "0-15, 17"."""
+def _listed(noun: str, numbers: Iterable[int]) -> str:
+    """As in "threads 0-15, 17"."""
     present = set(numbers)
     starts = sorted(number for number in present if number - 1 not in present)
     ends = sorted(number for number in present if number + 1 not in present)
     runs = [str(start) if start == end else f"{start}-{end}" for start, end in zip(starts, ends, strict=True)]
-    return ", ".join(runs[:8]) + (", ..." if len(runs) > 8 else "")
-
-
-def _lanes(mask: int) -> str:
-    lanes = [lane for lane in range(WARP_SIZE) if mask >> lane & 1]
-    return f"lane{'s' * (len(lanes) > 1)} {_ranges(lanes)}"
+    return f"{noun}{'s' * (len(present) > 1)} {', '.join(runs[:8])}{', ...' * (len(runs) > 8)}"
 
 
 def _verb(flags: int) -> str:
-    return "atomic " * bool(flags & STRONG) + ("write" if flags & WRITES else "read")
+    return "atomic or volatile " * bool(flags & STRONG) + ("write" if flags & WRITES else "read")
 
 
 @dataclass
@@ -113,9 +108,16 @@ class Reporter:
                 return (f"uninitialised {access}, {self._where(fault)}: no thread of the block had written it",)
             case Problem.RACE:
                 site, who, is_in_block = self._stamped(fault.other)
-                cure = "no barrier comes between them" if is_in_block else "blocks run in no order"
-                other = f"the {_verb(fault.other)} by {who} is here, and {cure}"
-                return f"race: {access}, {self._where(fault)}, races with another thread", (site, other)
+                cause = "no barrier comes between them" if is_in_block else "blocks run in no order"
+                other = f"the {_verb(fault.other)} by {who}"
+                return f"data race: {access}, {self._where(fault)}, against {other}", (
+                    site,
+                    f"{other} is here; {cause}",
+                )
+            case Problem.STALE_READ:
+                site, who, _ = self._stamped(fault.other)
+                message = f"{access}, {self._where(fault)}, through a cache that does not see the kernel's own writes"
+                return f"stale {message}", (site, f"{who} wrote it here")
             case Problem.COPY_IN_FLIGHT:
                 site, who, _ = self._stamped(fault.other)
                 message = f"race with an asynchronous copy: {access}, {self._where(fault)}"
@@ -124,19 +126,17 @@ class Reporter:
                 note = self.run.threads.nth(fault.other).pc.site, f"{self._name(fault.other)} waits at this one"
                 return "barrier divergence: the threads of a block wait at different barriers", note
             case Problem.SKIPPED_BARRIER:
-                skipped = _ranges(each.index for each in self._threads() if each.state == EXITED and each.has_written)
-                return (
-                    f"barrier divergence: threads {skipped} wrote to memory, and exited without reaching this barrier",
-                )
+                exited = (each for each in self._threads() if each.state == EXITED)
+                skipped = _listed("thread", (each.index for each in exited if each.has_written))
+                return (f"barrier divergence: {skipped} wrote to memory, and exited without reaching this barrier",)
             case Problem.BAD_BARRIER:
                 given = f"barrier {thread.barrier} for {thread.expected_threads} threads"
                 return (f"{given}: barriers are numbered 0 to {BARRIERS - 1}, and count whole warps",)
             case Problem.NOT_IN_MASK:
                 return (f"`{opcode}` has the mask {thread.mask:#010x}, which leaves out the lane that executes it",)
             case Problem.MISSING_LANE:
-                return (
-                    f"missing lanes: `{opcode}` needs a value from {_lanes(fault.other)} of the warp, which did not take part",
-                )
+                lanes = _listed("lane", (lane for lane in range(WARP_SIZE) if fault.other >> lane & 1))
+                return (f"missing lanes: `{opcode}` needs {lanes} of the warp, which did not take part",)
             case Problem.BAD_COPY_SIZE:
                 return (
                     f"`{opcode}` copies 4, 8 or 16 bytes and reads at most as many, not {fault.other} and {fault.size}",
@@ -183,15 +183,16 @@ class Reporter:
         groups: dict[tuple[int, str], list[Thread]] = defaultdict(list)
         for thread in self._threads():
             if thread.state == AT_MEETING:
-                groups[thread.pc.site, f"wait here for the lanes in {thread.mask:#010x}"].append(thread)
+                groups[thread.pc.site, f"waiting here for the lanes in {thread.mask:#010x}"].append(thread)
             elif thread.state in (AT_BARRIER, COUNTED_AT_BARRIER):
                 count = f", for {thread.expected_threads} threads" if thread.expected_threads else ""
-                groups[thread.pc.site, f"wait here at barrier {thread.barrier}{count}"].append(thread)
+                groups[thread.pc.site, f"waiting here at barrier {thread.barrier}{count}"].append(thread)
             elif thread.state != EXITED:
-                groups[thread.pc.site, "are in a loop here"].append(thread)
+                groups[thread.pc.site, "looping here"].append(thread)
         order = sorted(groups, key=lambda key: groups[key][0].state != RUNNABLE)
         notes = [
-            (site, f"threads {_ranges(each.index for each in groups[site, doing])} {doing}") for site, doing in order
+            (site, f"{doing}: {_listed('thread', (each.index for each in groups[site, doing]))}")
+            for site, doing in order
         ]
         return self.error(groups[order[0]][0], order[0][0], message, *notes[:4])
 

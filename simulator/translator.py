@@ -20,6 +20,7 @@ from .opcodes.table import Handler, form_of, handler_for
 from .ptx import NAME, Definition, Instruction, Scope, Source, Variable, literal
 
 HOST_FUNCTIONS = ("vprintf", "__assertfail")
+RESERVED_SHARED = Variable("reserved by CUDA", "shared", "b8", 1024, 16, ())  # Cooperative groups use it.
 
 _OPERAND = re.compile(r"\{[^}]*\}|\[[^\]]*\]|\([^)]*\)|[^,\s][^,]*")
 _SUM = re.compile(rf"({NAME}(?:\.[xyz])?)\s*(?:\+\s*(-?\w+)|(-\s*\w+))?")
@@ -29,7 +30,14 @@ _FIXED_REGISTERS = {
     **{name: FIRST_SPECIAL + index for index, name in enumerate(SPECIAL_REGISTERS)},
     **dict.fromkeys(("%clock", "%clock64", "%globaltimer", "%globaltimer_lo"), TICKS),
 }
-_CONSTANTS = {"WARP_SZ": 32, "%nwarpid": 64, "%smid": 0, "%nsmid": 1, "%gridid": 1}
+# The driver's registers are zero unless a launch is cooperative.
+_CONSTANTS = {f"%envreg{index}": 0 for index in range(32)} | {
+    "WARP_SZ": 32,
+    "%nwarpid": 64,
+    "%smid": 0,
+    "%nsmid": 1,
+    "%gridid": 1,
+}
 _MAY_BE = {"value": ("register", "value", "predicate"), "register": ("register", "predicate")}
 
 
@@ -192,7 +200,7 @@ class Translation:
         if part := self._parts.get(key):
             return part
         if text.startswith("!"):
-            part = Part(self._part(text[1:].strip()).register, 1)
+            part = Part(self._part(text.lstrip("! ")).register, 1)
         elif found := _SUM.fullmatch(text):
             part = self._named(found[1])
             if offset := found[2] or found[3]:
@@ -230,6 +238,8 @@ class Translation:
                 return Part(0, scope.labels[name], "label")
         if name in _FIXED_REGISTERS:
             return Part(_FIXED_REGISTERS[name] * WORD, 0, "register" if name == "_" else "value")
+        if name in ("%reserved_smem_offset_0", "%reserved_smem_offset_1"):
+            return Part(0, self._linker.address_of(RESERVED_SHARED, None))
         if name in _CONSTANTS:
             return Part(0, _CONSTANTS[name])
         if variable := self._linker.source.variables.get(name):

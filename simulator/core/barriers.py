@@ -43,13 +43,14 @@ def arrive(warp: Thread, lanes: int) -> bool:
     if first.barrier >= BARRIERS or first.expected_threads % 32:
         return fail(first, Problem.BAD_BARRIER, 0, 0) != 0
     barrier = run.barriers.nth(first.barrier)
+    place = first.pc.address
     barrier.warps += 1
     barrier.expected_threads = first.expected_threads
     barrier.clock[WARPS + warp.index // 32] = advance(run)
     for lane in range(32):
         if lanes >> lane & 1:
             thread = warp.nth(lane)
-            if run.checks and thread.manner & SAME_INSTRUCTION and thread.pc.address != first.pc.address:
+            if run.checks and thread.manner & SAME_INSTRUCTION and thread.pc.address != place:
                 return fail(first, Problem.DIVERGENCE, 0, thread.index) != 0
             merge(barrier.clock, thread.clock, WARPS if barrier.expected_threads else BLOCK)
             barrier.threads += 1

@@ -18,6 +18,7 @@ from .state import (
     FLAG_MASK,
     GRID,
     GRID_FENCE,
+    INCOHERENT,
     LANDS,
     LANES,
     PENDING,
@@ -74,6 +75,8 @@ def touch(thread: Thread, cell: Cell, flags: int, stamp: int) -> int:
     if not flags & WRITES:
         if not write & REPEATED and conflicts(thread, flags, write):
             return fail(thread, Problem.RACE, flags, write)
+        if flags & INCOHERENT and write >> TIME_SHIFT >= run.launch_time:
+            return fail(thread, Problem.STALE_READ, flags, write)
         if has_seen(thread, cell.first_read):
             cell.first_read = stamp
         else:

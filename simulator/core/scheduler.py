@@ -31,6 +31,7 @@ from .state import (
 FINISHED, PAUSED, STUCK, FAILED = range(4)
 
 _FUEL = 256
+_TURN_COST = 16  # In iterations, so that a slow loop of polls reaches the limit as soon as a quick one.
 _TURNS_PER_WARP = 64  # While it gets on, a warp keeps the CPU, and its registers stay in the cache.
 _ITERATIONS_PER_PAUSE = 1 << 19
 
@@ -82,14 +83,15 @@ def meet(warp: Thread, host: Thread, live: int) -> bool:
         is_there = guest.state == AT_MEETING and guest.finish == host.finish and guest.mask == host.mask
         if is_there and (not host.manner & SAME_INSTRUCTION or guest.pc.address == host.pc.address):
             group |= 1 << lane
+    group &= host.mask
     if host.mask & live & ~group and not host.manner & TAKES_WHO_COMES:
         return False
+    if host.manner & ORDERS_MEMORY and warp.run.checks:
+        order_lanes(warp, group | host.mask & ~live)
     for lane in range(32):
         if group >> lane & 1:
             warp.nth(lane).group = group
             finish_wait(warp.nth(lane))
-    if host.manner & ORDERS_MEMORY and warp.run.checks:
-        order_lanes(warp, group | host.mask & ~live)
     return True
 
 
@@ -104,7 +106,7 @@ def run_warp(warp: Thread) -> bool:
             has_run = True
             thread.fuel = _FUEL
             invoke(thread.pc.handler, thread.address, thread.registers.address, thread.pc.address)
-            run.iterations += _FUEL - thread.fuel
+            run.iterations += _FUEL - thread.fuel + (_TURN_COST if thread.state == RUNNABLE else 0)
             if run.fault.problem:
                 return False
     if not has_run:
@@ -116,8 +118,8 @@ def run_warp(warp: Thread) -> bool:
         arrive(warp, live)
     else:
         for lane in range(32):
-            if warp.nth(lane).state == AT_MEETING:
-                meet(warp, warp.nth(lane), live)
+            while warp.nth(lane).state == AT_MEETING and meet(warp, warp.nth(lane), live):
+                continue  # Some instructions wait twice.
     return True
 
 

@@ -30,7 +30,7 @@ RUNNABLE, EXITED, FAULTED, AT_MEETING, AT_BARRIER, COUNTED_AT_BARRIER, AT_HOST_C
 ORDERS_MEMORY, TAKES_WHO_COMES, SAME_INSTRUCTION, PASSES_ON = 1, 2, 4, 8
 
 # What an access does. STRONG is atomic or volatile, and PENDING is an asynchronous copy before its wait.
-WRITES, STRONG, PENDING, REPEATED, SPLIT, READS, UNCHANGED, LANDS = (1 << bit for bit in range(8))
+WRITES, STRONG, PENDING, REPEATED, SPLIT, READS, UNCHANGED, LANDS, INCOHERENT = (1 << bit for bit in range(9))
 
 # A stamp records an access in one word: time, thread, instruction, and the first five of the flags above.
 TIME_SHIFT, THREAD_SHIFT, SITE_SHIFT = 33, 23, 5
@@ -49,6 +49,7 @@ class Problem(IntEnum):
     READ_ONLY = auto()
     UNINITIALISED = auto()
     RACE = auto()
+    STALE_READ = auto()
     COPY_IN_FLIGHT = auto()
     DIVERGENCE = auto()
     SKIPPED_BARRIER = auto()

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
+from functools import cache
+from typing import Any
 
 from ...runtime.loader import LoadedObject, llvm
 
@@ -48,15 +50,19 @@ class Code:
         return "\n".join([*self._lines, "}"])
 
 
+@cache
+def _this_cpu() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), opt=1, reloc="pic", codemodel="small"
+    )
+
+
 def load_functions(functions: Sequence[Code], names: Sequence[str], *, optimise: bool) -> list[int]:
     """Compile functions for this CPU, and give the addresses of the named ones."""
     table = f"@table = constant [{len(names)} x ptr] [{', '.join(f'ptr @{name}' for name in names)}]"
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    triple = llvm.get_process_triple()
-    machine = llvm.Target.from_triple(triple).create_target_machine(
-        llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), opt=1, reloc="pic", codemodel="small"
-    )
+    machine, triple = _this_cpu(), llvm.get_process_triple()
     heading = f'target triple = "{triple}"\ntarget datalayout = "{machine.target_data}"'
     context = llvm.create_context()
     with llvm.parse_assembly("\n".join([heading, table, *map(str, functions)]), context) as module:

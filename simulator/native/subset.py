@@ -8,6 +8,7 @@ below 64, and `//` and `%` need operands that are not negative.
 from __future__ import annotations
 
 import ast
+import ctypes
 import inspect
 from collections.abc import Callable
 from functools import cache
@@ -34,7 +35,7 @@ def native(function: F) -> F:
 
 
 def primitive(*instructions: str) -> Callable[[F], F]:
-    """Define a function in LLVM. {0}, {1}... are its arguments, {p} is the first as a pointer, {last} the last result."""
+    """Define a function in LLVM. {0}, {1}... are its arguments, {p} is {0} as a pointer, {last} the last result."""
 
     def define(function: F) -> F:
         _primitives[function] = list(instructions)
@@ -73,6 +74,11 @@ def addresses() -> dict[Any, int]:
     compiled = [_Compiler(function).code for function in _functions]
     found = load_functions(compiled, [function.__name__ for function in _functions], optimise=True)
     return dict(zip(_functions, found, strict=True))
+
+
+def call_native(function: Callable[..., Any], argument: int) -> int:
+    """Other Python threads go on meanwhile."""
+    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(addresses()[function])(argument)
 
 
 class _Word(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...base.errors import FusileError
 from ..native.values import Value, join
 from .bits import BITS, LOGIC
 from .floats import BF16, F16
@@ -26,7 +27,10 @@ _SCALARS = f"{BITS}|{INTEGERS}|f32|f64"
 
 def _compare(op: Op) -> list[Value]:
     type_, relation = op.types[-1], op.which(f"{_OF_INTEGERS}|{_OF_FLOATS}")
-    if element_of(type_) not in FORMATS:
+    is_float = element_of(type_) in FORMATS
+    if not op.which(_OF_FLOATS if is_float else _OF_INTEGERS):
+        raise FusileError(f".{relation} does not compare .{type_}")
+    if not is_float:
         return [_ORDERED[_UNSIGNED.get(relation, relation)](op.read(1, type_), op.read(2, type_))]
     results: list[Value] = []
     for a, b in zip(*(unpack(op.read(index, type_), type_, "ftz" in op) for index in (1, 2)), strict=True):

@@ -54,11 +54,8 @@ def copy(op: Op) -> None:
 
 @opcode("_call_host")
 def call_host(op: Op) -> None:
-    op.field("data").store(op.read(0, "u64"))
-    op.field("location").store(op.read(1, "u64"))
-    op.field("state").store(AT_HOST_CALL)
     op.count("host_calls", 1)
-    op.pause()
+    op.wait(AT_HOST_CALL, offer=op.read(0, "u64"), location=op.read(1, "u64"))
 
 
 @opcode("ret", "uni?")
@@ -84,6 +81,9 @@ def trap(op: Op) -> None:
 def sleep(op: Op) -> None:
     op.read(0)
     op.pause()
+
+
+opcode("griddepcontrol", "wait|launch_dependents", sm=90)(lambda op: None)  # Launches never overlap here.
 
 
 @opcode("_tick")

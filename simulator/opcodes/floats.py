@@ -45,6 +45,7 @@ def elementwise(function: Callable[..., Value]) -> Meaning:
 
 @opcode("add sub mul", f"{ROUNDING}? ftz? sat? f32", f"{ROUNDING}? f64", f"rn? ftz? sat? {F16}")
 @opcode("add sub mul", f"rn? {BF16}", sm=90)
+@opcode("add sub mul", f"{ROUNDING}? ftz? f32x2", sm=100)
 @elementwise
 def arithmetic(op: Op, a: Value, b: Value) -> Value:
     return a + b if op.name == "add" else a - b if op.name == "sub" else a * b
@@ -52,6 +53,7 @@ def arithmetic(op: Op, a: Value, b: Value) -> Value:
 
 @opcode("fma mad", f"{ROUNDING} ftz? sat? f32", f"{ROUNDING} f64")
 @opcode("fma", f"rn ftz? sat|relu? {F16}")
+@opcode("fma", f"{ROUNDING} ftz? f32x2", sm=100)
 @elementwise
 def fused_multiply_add(op: Op, a: Value, b: Value, c: Value) -> Value:
     return a.intrinsic("fma", b, c)

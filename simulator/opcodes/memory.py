@@ -9,6 +9,7 @@ from ..core.races import fence
 from ..core.state import (
     GENERIC,
     GLOBAL,
+    INCOHERENT,
     LOCAL,
     LOCAL_WINDOW,
     LOW_HALF,
@@ -90,7 +91,8 @@ def load(op: Op) -> None:
     type_, is_strong = integer_type(op.type), bool(op.which(_STRONG))
     size = int(type_[1:]) // 8
     _skip_cache_policy(op)
-    host = op.attempt(access, space_of(op), op.address(1), size * _lanes(op), READS | STRONG * is_strong)
+    flags = READS | STRONG * is_strong | INCOHERENT * ("nc" in op)
+    host = op.attempt(access, space_of(op), op.address(1), size * _lanes(op), flags)
     for lane in range(_lanes(op)):
         op.write((host + lane * size).load(type_), lane)
     if is_strong:

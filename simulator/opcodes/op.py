@@ -19,7 +19,7 @@ from ..native.values import Number, Value, constant
 from ..ptx import type_bits
 
 OPERAND_BYTES = 2 * WORD
-_TYPE = re.compile(r"[subf](8|16|32|64)|b?f16(x2)?|[su]16x2|tf32|e\dm\dx2|pred")
+_TYPE = re.compile(r"[subf](8|16|32|64)|b?f16(x2)?|f32x2|[su]16x2|tf32|e\dm\d(x2)?|pred")
 
 
 def types_in(modifiers: list[str]) -> list[str]:
@@ -57,7 +57,7 @@ class Op:
     # Operands. A register has 64 bits, whatever its type.
 
     def _part(self, operand: int, part: int, role: str) -> Value:
-        if operand >= len(self.shape) or part >= self.shape[operand]:
+        if not 0 <= operand < len(self.shape) or part >= self.shape[operand]:
             raise FusileError("it has too few operands")
         index = sum(self.shape[:operand]) + part
         self.roles[index] = role
@@ -147,7 +147,7 @@ class Op:
 
     def wait(self, state: int = AT_MEETING, **fields: Number) -> None:
         """Wait for other threads. What follows runs when they have come, and cannot use values from before."""
-        symbol = f"{self._symbol}.finish"
+        symbol = f"{self._symbol}.{len(self.functions)}"
         finish = self.thread.emit("u64", f"ptrtoint ptr @{symbol} to i64")
         for name, value in {"manner": 0, "state": state, "finish": finish, **fields}.items():
             self.field(name).store(self.thread.like(value).to("u64"))

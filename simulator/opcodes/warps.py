@@ -1,4 +1,4 @@
-"""Instructions in which the lanes of a warp meet. Each lane offers a value, waits, and then reads the others' offers."""
+"""Instructions in which the lanes of a warp meet. Each offers a value, waits, and then reads the others' offers."""
 
 from __future__ import annotations
 
