@@ -4,6 +4,7 @@ import argparse
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -60,6 +61,15 @@ class Bench:
         copies = {"driver": lambda: self.context.enqueue_copy(*ours), "kernel": lambda: torch.neg(source, out=target)}
         return 2 * source.nbytes / min(self.times(copies).values())
 
+    def check_exchange(self) -> None:
+        """Tensors go both ways in the right order, even when PyTorch is busy on a stream of its own."""
+        model = InferenceSession([self.device]).load(Graph("double", lambda x: x * 2, [TensorType(DType.int32, ["n"])]))
+        with torch.cuda.stream(torch.cuda.Stream()):
+            x = torch.zeros(self.rows * self.columns, dtype=torch.int32, device="cuda")
+            for _ in range(10):
+                x = torch.from_dlpack(model.execute(x + 1)[0])
+            assert (x == 2046).all(), "PyTorch's stream and ours ran out of order"
+
     def run(self, case: Case) -> None:
         sizes = [[self.rows if size == "rows" else size for size in shape] for shape in case.shapes]
         inputs = [torch.randn(size, dtype=case.dtype, device=self.torch_device) for size in sizes]
@@ -98,16 +108,20 @@ def main() -> int:
     arguments = parser.parse_args()
     if not arguments.rehearse and not torch.cuda.is_available():
         sys.exit("this PyTorch cannot use a GPU; install its CUDA build")
-    torch.manual_seed(0)  # PyTorch's float32 matmul uses no TF32 by default, and nor does ours.
+    torch.manual_seed(0)
+    torch.set_float32_matmul_precision("highest")  # No TF32, as with ours.
     bench, failed = Bench(arguments.rehearse), False
     print("A rehearsal: the figures mean nothing" if arguments.rehearse else torch.cuda.get_device_name())
     print(f"PyTorch {torch.__version__}; a copy moves {bench.bandwidth / 1e9:.0f} GB/s", flush=True)
-    for case in cases(bench.columns, bench.side):
+    checks = {case.name: partial(bench.run, case) for case in cases(bench.columns, bench.side)}
+    if not arguments.rehearse:
+        checks["DLPack"] = bench.check_exchange
+    for name, check in checks.items():
         torch.compiler.reset()
         try:
-            bench.run(case)
-        except (AssertionError, FusileError) as error:
-            print(f"{case.name}: FAILED: {error}", flush=True)
+            check()
+        except (AssertionError, FusileError, RuntimeError) as error:
+            print(f"{name}: FAILED: {error}", flush=True)
             failed = True
     return int(failed)
 

@@ -16,6 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 LIMIT = 470  # Seconds.
+LEFT_OUT = "not at hand, so its tests were left out"
 
 # It fails with one line where a package or the GPU is missing.
 PROBE = """
@@ -26,6 +27,15 @@ try:
     import pytest, xdist
 except (ImportError, fusile.FusileError) as error:
     sys.exit(f"gpu-check cannot run: {error}")
+"""
+
+DOWNLOAD = """
+import sys
+try:
+    import huggingface_hub
+    huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+except Exception as error:
+    sys.exit(f"MiniLM cannot be downloaded ({type(error).__name__})")
 """
 
 
@@ -59,9 +69,10 @@ def stages(tests: list[str], out: Path, is_rehearsal: bool) -> dict[str, tuple[i
     return {
         "probe": (60, ["-c", PROBE]),
         "doctor": (40, ["-m", "fusile.tools.cli", "doctor"]),
-        "opcodes": (90, ["benchmarks/gpu_opcodes.py", str(out / "opcodes.npz")]),
+        "opcodes": (90, ["benchmarks/gpu_opcodes.py", str(out / ("rehearsal.npz" if is_rehearsal else "opcodes.npz"))]),
         "launch": (40, ["benchmarks/gpu_launch.py", *["--rounds=1", "--calls=2"] * is_rehearsal]),
         "kernels": (150, ["benchmarks/gpu.py", *["--rehearse"] * is_rehearsal]),
+        "MiniLM": (25, ["-c", DOWNLOAD]),
         "tests": (LIMIT, [*pytest, f"--numprocesses={workers}", *tests]),
     }
 
@@ -70,24 +81,29 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tests", nargs="+", help="the tests to run on the GPU")
     parser.add_argument("--out", type=Path, required=True, help="a folder for the log and the GPU's results")
-    parser.add_argument("--rehearse", action="store_true", help="at tiny sizes, for a stand-in driver")
+    parser.add_argument("--rehearse", action="store_true", help="with no GPU: on the stand-in driver, at tiny sizes")
     arguments = parser.parse_args()
     (out := arguments.out.resolve()).mkdir(parents=True, exist_ok=True)
     (log := out / "gpu-check.log").write_text("")
     deadline, results = time.monotonic() + LIMIT, {}
     with tempfile.TemporaryDirectory() as site:
         Path(site, "fusile").symlink_to(ROOT)  # The checkout is the package, whatever its folder is called.
+        if arguments.rehearse:
+            Path(site, "sitecustomize.py").write_text("import cuda_standin; cuda_standin.install()")
         paths = [site, str(ROOT / "test"), os.environ.get("PYTHONPATH")]
         os.environ.update(PYTHONPATH=os.pathsep.join(filter(None, paths)), PYTHONUNBUFFERED="1")
         for name, (seconds, command) in stages(arguments.tests, out, arguments.rehearse).items():
             print(f"\n== {name}", flush=True)
+            if name == "tests" and results["MiniLM"] != "ok":  # A machine need not have a network.
+                results["MiniLM"] = LEFT_OUT
+                command.append("--ignore-glob=*/test_minilm.py")
             results[name] = run(command, min(seconds, deadline - time.monotonic()), log)
             if results["probe"] != "ok":
                 return 1
     summary = "\n" + "".join(f"{name:<10}{result}\n" for name, result in results.items())
     log.write_text(log.read_text() + summary)
-    print(f"{summary}The log and the GPU's results are in {out}")
-    return int(any(result != "ok" for result in results.values()))
+    print(f"{summary}{'This was a rehearsal, with no GPU. ' * arguments.rehearse}The log and the results are in {out}")
+    return int(any(result not in ("ok", LEFT_OUT) for result in results.values()))
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
-"""`enqueue_function` for ops: each becomes a model that stores the op's results in the caller's tensors."""
+"""`enqueue_function` for ops: each becomes a model that updates the caller's tensors in place."""
 
 from __future__ import annotations
 
+import copy
 import weakref
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..base.errors import FusileError
@@ -60,16 +62,23 @@ def _on_device(value: Any, name: str, device: Device) -> Tensor:
 
 def _graph(op: Op, slots: Slots, tensors: Sequence[Tensor], parameters: Mapping[str, Any]) -> Graph:
     count = sum(owner.role == "Output" for owner in slots.owners)
-    stated = [TensorType(tensor.dtype, tensor.shape) for tensor in tensors[:count]]
     types = [
         (TensorType if owner.role == "Input" else BufferType)(tensor.dtype, tensor.shape, name)
         for tensor, owner, name in zip(tensors, slots.owners, slots.names, strict=True)
     ]
 
-    def forward(*values: Any) -> None:
-        inputs = slots.grouped(values)[len(op._outputs) :]
-        results = run_operation(op.name, lambda: call_op(op, inputs, parameters, stated))
-        for buffer, result in zip(values[:count], results, strict=True):
-            buffer[...] = result
+    def call(values: Sequence[Any]) -> None:
+        plain = [TensorType(tensor.dtype, tensor.shape) for tensor in tensors]
+        input_slots, inputs = Slots.of_call(op._inputs, slots.grouped(plain)[len(op._outputs) :])
+        op.output_types(inputs, op.bind_parameters(parameters), plain[:count], input_slots.lists)
+        call_op(_in_place(op), slots.grouped(values), parameters)
 
-    return Graph(op.name, forward, types)
+    return Graph(op.name, lambda *values: run_operation(op.name, lambda: call(values)), types)
+
+
+def _in_place(op: Op) -> Op:
+    """The same op, with its outputs as buffers."""
+    twin = copy.copy(op)
+    twin._inputs = [*(replace(each, role="InOut") for each in op._outputs), *op._inputs]
+    twin._outputs, twin._shape = [], None
+    return twin

@@ -14,7 +14,7 @@ from ..runtime.gpu.gpu import Gpu
 class Simulator(GpuDevice):
     """A GPU of the `target` kind, simulated on the CPU. It executes the PTX that an accelerator would get.
 
-    With `checks` it reports stray accesses, races and misused barriers, at the kernel's line.
+    It reports stray accesses at the kernel's line, and with `checks` also races, uninitialised reads and divergence.
     """
 
     target: str = "sm_80"

@@ -49,7 +49,9 @@ class GpuTensor(Tensor):
     def _is_writable(self) -> bool:
         return self._writable
 
-    _is_updatable = _is_writable
+    @property
+    def _is_updatable(self) -> bool:
+        return self._writable
 
     def to_numpy(self) -> Array:
         if self._block.kind != "managed":

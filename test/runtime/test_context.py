@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from gpu_samples import ADD_PTX, F32, X, add_function, on
 
-from fusile import CPU, DeviceContext, DType, FusileError, Simulator, lang
+from fusile import CPU, DeviceContext, DType, FusileError, Simulator, lang, library
 from fusile.engine import kernel_compiler, launches
 from fusile.runtime.devices import gpu_of
 from support import assert_same, gpu, random_array
@@ -241,3 +241,19 @@ def test_an_op_runs_directly_on_the_given_tensors(kind):
         context.enqueue_function(split, low, high, seen, on(Simulator("sm_86")), at=2.0)
     with pytest.raises(FusileError, match=r"takes 4 \w+ \(low, high, seen, x\), but got 1"):
         context.enqueue_function(split, low, at=2.0)
+
+
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+def test_an_op_takes_lists_and_the_library_and_leaves_what_it_does_not_write(kind):
+    @lang.op("context_test_firsts")
+    def firsts(outs: list[lang.Output], product: lang.Output, xs: list[lang.Input], a: lang.Input) -> None:
+        library.matmul(product, a, a)
+        for _ in lang.parallel_range(1):
+            for out, x in zip(outs, xs, strict=True):
+                out[0] = x[0]
+
+    device, a = CPU() if kind == "cpu" else gpu(), X[:16].reshape(4, 4)
+    outs, product = [on(device), on(device)], on(device, a)
+    DeviceContext(device).enqueue_function(firsts, outs, product, [on(device, X + 5), on(device, X + 7)], on(device, a))
+    assert [out.to_numpy().tolist() for out in outs] == [[5, *X[1:]], [7, *X[1:]]]
+    assert_same(product.to_numpy(), a @ a)
