@@ -69,7 +69,10 @@ def _shift(name: str) -> Rule:
         if name == "ashr":
             return shift(value, emit.intrinsic("umin", [count, filled(count.type, width - 1)]))
         in_range = emit.icmp_unsigned("<", count, filled(count.type, width))
-        return emit.select(in_range, shift(value, count), filled(value.type, 0))
+        # NVPTX takes `in_range ? value << count : 0` for its own clamping shift, which sees only 32 bits of the count.
+        return shift(
+            emit.select(in_range, value, filled(value.type, 0)), emit.and_(count, filled(count.type, width - 1))
+        )
 
     return rule
 

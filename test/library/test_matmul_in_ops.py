@@ -23,7 +23,7 @@ def twice(out: lang.Output, x: lang.Input, w: lang.Input, *, read_first):
     lang.foreach(hidden, lambda index: max(hidden[index], 0))
     library.matmul(product, hidden, w)
     lang.foreach(out, lambda index: product[index] + (corner if read_first else w[0, 0]))
-    assert (w.type.layout is not None) == (w.is_constant and not read_first)
+    assert (w.type.layout is not None) == (w.is_constant and not read_first and not lang.target().is_gpu)
 
 
 @pytest.mark.parametrize(("constant", "read_first"), [(True, False), (True, True), (False, False)])
