@@ -14,8 +14,10 @@ from .core.state import (
     EXITED,
     FIRST_SPECIAL,
     GARBAGE,
+    IN_ARRAY,
     LOCAL_FRAME,
     LOCAL_WINDOW,
+    RESERVED,
     SPECIAL_REGISTERS,
     Callee,
     Cell,
@@ -30,6 +32,7 @@ from .native.structs import WORD, Pages
 from .native.subset import call_native
 from .opcodes.matrices import TILE_BYTES
 from .reports import Reporter
+from .translator import RESERVED_SHARED
 
 Dimensions = tuple[int, int, int]
 
@@ -74,9 +77,12 @@ class Processor:
         program = function.program
         shared, validity = (self._area(name, program.shared_end) for name in ("shared", "validity"))
         validity.bytes[: program.shared_end] = 0
-        stretches = [(start, variable.size) for (_, variable), start in program.shared.items()]
-        for start, size in [(program.dynamic_start, dynamic_bytes), *stretches]:
-            validity.bytes[start : start + size] = 1
+        stretches = [
+            (start, variable.size, RESERVED if variable is RESERVED_SHARED else IN_ARRAY)
+            for (_, variable), start in program.shared.items()
+        ]
+        for start, size, kind in [(program.dynamic_start, dynamic_bytes, IN_ARRAY), *stretches]:
+            validity.bytes[start : start + size] = kind
             shared.bytes[start : start + size] = GARBAGE
         run.shared, run.shared_validity = shared.address, validity.address
         region = run.shared_region

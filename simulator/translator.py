@@ -38,6 +38,7 @@ _CONSTANTS = {f"%envreg{index}": 0 for index in range(32)} | {
     "%nsmid": 1,
     "%gridid": 1,
 }
+_ROLES = {role: f"a {role}" for role in ("value", "register", "predicate", "label")} | {"address": "an address"}
 _MAY_BE = {"value": ("register", "value", "predicate"), "register": ("register", "predicate")}
 
 
@@ -139,9 +140,7 @@ class Translation:
         words += (0, len(self._linker.sites) - 1)
         for part, role in zip((part for operand in operands for part in operand), handler.roles, strict=True):
             if part.role != role and part.role not in _MAY_BE.get(role, ()):
-                raise FusileError(
-                    f"an operand of `{opcode}` must be a {role}, not a {part.role}".replace("a a", "an a")
-                )
+                raise FusileError(f"`{opcode}` needs {_ROLES[role]} where it has {_ROLES[part.role]}")
             if role == "label":
                 self._jumps.append((len(words) + 1, record, part.number))
             words += part[:2]

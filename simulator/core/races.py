@@ -8,7 +8,7 @@ missed in a kernel with fences, but none is made up.
 from __future__ import annotations
 
 from ..native.structs import Words
-from ..native.subset import copy_bytes, native
+from ..native.subset import copy_bytes, native, read_byte
 from .faults import describe, fail
 from .state import (
     ALL_LANES,
@@ -18,6 +18,7 @@ from .state import (
     FLAG_MASK,
     GRID,
     GRID_FENCE,
+    IN_ARRAY,
     INCOHERENT,
     LANDS,
     LANES,
@@ -66,7 +67,8 @@ def touch(thread: Thread, cell: Cell, flags: int, stamp: int) -> int:
     if thread.space == SHARED:
         if write >> TIME_SHIFT < run.block_time:
             flags &= ~UNCHANGED
-            if flags & READS and not run.suspicion.problem:
+            is_users = read_byte(run.shared_validity + thread.location) == IN_ARRAY
+            if flags & READS and is_users and not run.suspicion.problem:
                 describe(run.suspicion, thread, Problem.UNINITIALISED, flags, 0)
         elif write & PENDING:
             if not flags & (PENDING | LANDS):
@@ -97,12 +99,38 @@ def touch(thread: Thread, cell: Cell, flags: int, stamp: int) -> int:
 
 
 @native
+def read_settled(thread: Thread, cells: Cell, stamp: int) -> bool:
+    """A short cut for most reads: of whole words, written before the last barrier or else before the launch."""
+    run = thread.run
+    earliest = 0
+    settled = run.launch_time << TIME_SHIFT
+    if thread.space == SHARED:
+        earliest = run.block_time << TIME_SHIFT
+        settled = thread.clock[BLOCK] << TIME_SHIFT
+    for word in range(thread.size // 4):
+        cell = cells.nth(word)
+        if cell.write < earliest or cell.write >= settled or cell.write & (SPLIT | PENDING):
+            return False
+        if cell.first_read < settled or has_seen(thread, cell.first_read):
+            cell.first_read = stamp
+        else:
+            cell.last_read = stamp
+    return True
+
+
+@native
 def track(thread: Thread, flags: int) -> int:
     """Check the thread's access against earlier ones, and record it."""
     region = thread.region
     stamp = thread.run.now << TIME_SHIFT | thread.index << THREAD_SHIFT
     stamp |= (thread.pc.site & SITE_MASK) << SITE_SHIFT | flags & FLAG_MASK
     offset = thread.location - (region.start & ~3)
+    if (
+        thread.size >= 4
+        and not flags & (WRITES | STRONG)
+        and read_settled(thread, region.cells.nth(offset // 4), stamp)
+    ):
+        return 1
     size = min(thread.size, 4)
     for word in range(offset // 4, (offset + thread.size + 3) // 4):
         cell = region.cells.nth(word)

@@ -12,6 +12,7 @@ GENERIC, GLOBAL, SHARED, LOCAL, PARAMETERS = range(5)
 PARAMETER_WINDOW, SHARED_WINDOW, LOCAL_WINDOW, FUNCTION_WINDOW = (tag << 56 for tag in range(0x79, 0x7D))
 LOW_HALF = ALL_LANES = 0xFFFFFFFF
 PREDICATE_MARK = 0x7D << 56
+IN_ARRAY, RESERVED = 1, 2  # CUDA's own code reads the shared memory that it reserves without writing it first.
 GARBAGE = 0xFF  # A NaN in every float type.
 
 # The registers that start every call's frame.
@@ -178,7 +179,7 @@ class Run(Struct):
     regions: Region
     region_count: int
     shared: int
-    shared_validity: int  # A byte for each byte: whether it belongs to a variable.
+    shared_validity: int  # A byte for each byte: 0 between the arrays, and else IN_ARRAY or RESERVED.
     shared_region: Annotated[Region, 1]
     iterations: int  # Of loops, by all threads.
     changes: int  # How many stores changed memory.

@@ -110,3 +110,10 @@ def dot_product(op: Op) -> Value:
     left = op.read(1).split(op.types[0][0] + ("8" if op.name == "dp4a" else "16"))
     right = op.read(2).split(op.types[1][0] + "8")[2 if "hi" in op else 0 :]
     return sum((a.to("u32") * b.to("u32") for a, b in zip(left, right, strict=False)), op.read(3, "u32"))
+
+
+@opcode("vabsdiff4", "u32|s32 u32|s32 u32|s32 add?")
+def absolute_differences_of_bytes(op: Op) -> Value:
+    left, right = (op.read(index).split(op.types[index][0] + "8") for index in (1, 2))
+    differences, start = [abs(a.to("s32") - b.to("s32")) for a, b in zip(left, right, strict=True)], op.read(3)
+    return sum(differences, start) if "add" in op else join([each.to("u8") for each in differences])

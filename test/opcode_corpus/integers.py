@@ -140,6 +140,10 @@ def dot(left, right, skipped, a, b, c):
     return c + sum(wrap(a >> i * int(left[1:]), left) * wrap(b >> 8 * (i + skipped), right) for i in range(pieces))
 
 
+def gaps(type_, a, b):
+    return [abs(wrap(a >> at, type_) - wrap(b >> at, type_)) for at in (0, 8, 16, 24)]
+
+
 def nth_set_bit(mask, base, offset):
     places = [
         at for at in (range(base, 32) if offset > 0 else range(base, -1, -1) if offset else [base]) if mask >> at & 1
@@ -182,6 +186,8 @@ for left, right in itertools.product("us", repeat=2):
     scalar(f"dp2a.hi.{types}", "s32", "u32 u32 s32", partial(dot, f"{left}16", f"{right}8", 2))
 
 WORDS = "b32 b32 b32"
+scalar("vabsdiff4.u32.u32.u32", "u32", WORDS, lambda a, b, _: int.from_bytes(bytes(gaps("u8", a, b)), "little"))
+scalar("vabsdiff4.s32.s32.s32.add", "s32", WORDS, lambda a, b, c: sum(gaps("s8", a, b)) + c)
 scalar("not.pred", "pred", "pred", operator.not_)
 scalar("add.sat.s32", "s32", "s32 s32", lambda a, b: clamp(a + b, "s32"))
 scalar("sub.sat.s32", "s32", "s32 s32", lambda a, b: clamp(a - b, "s32"))

@@ -63,6 +63,10 @@ def test_warp_scan(cuda):
     np.testing.assert_array_equal(cuda("warp_scan", x, grid=2, block=64)[0], x.cumsum(axis=1))
 
 
+def test_groups_of_two_warps(cuda):
+    assert list(cuda("shuffle_across_warps", np.arange(128, dtype=int32), block=128)[0]) == [35] * 64 + [99] * 64
+
+
 def test_coalesced_groups(cuda):
     x = RNG(0).integers(-99, 99, 200, int32)
     kept, (count,), _ = cuda("keep_positive", np.zeros_like(x), np.zeros(1, int32), x, grid=2, block=100)

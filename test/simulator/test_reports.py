@@ -28,6 +28,7 @@ BUGS = {
     "half_initialised": (1, "x[ME] = ((volatile", 0, "no thread of the block had written it"),
     "no_barrier_before_reading": (1, "s[ME] = ME", 32, "the read by thread (31, 0, 0) is here; no barrier comes"),
     "no_barrier_before_writing": (1, "x[ME] = s[ME ^ 32]", 0, "the write by thread (32, 0, 0) is here"),
+    "writes_what_all_read": (1, "if (ME == 63)", 63, "against the read by thread (32, 0, 0)"),
     "lanes_in_lockstep": (1, "x[ME] += s", 0, "data race: read of 4 bytes of shared memory, at offset 4"),
     "warp_barrier_for_a_block": (1, "x[ME] = s[ME % 32]", 32, "against the write by thread (0, 0, 0)"),
     "bytes_overlap": (1, "((char*)x)", 7, "data race: write of 1 byte of global memory, at offset 4"),

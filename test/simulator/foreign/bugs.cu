@@ -53,6 +53,12 @@ KERNEL no_barrier_before_writing(int* x) {
     x[ME] = s[ME ^ 32];
     s[ME] = 100;
 }
+KERNEL writes_what_all_read(int* x) {
+    s[ME] = ME;
+    __syncthreads();
+    x[ME] = s[0];
+    if (ME == 63) s[0] = 100;
+}
 KERNEL lanes_in_lockstep(int* x) {
     s[ME] = ME;
     x[ME] = __shfl_xor_sync(~0u, ME, 1);

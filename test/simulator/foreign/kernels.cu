@@ -178,3 +178,9 @@ KERNEL wmma_s8(int* c, signed char* a, signed char* b) { warp_matmul<16, 16, 16,
 KERNEL greet(double x) {
     printf("%s %d.%u: %5.2f %e %lld %#x %c %%\n", "hello", blockIdx.x, threadIdx.x, x, -x, -1ll << 40, 255, 'z');
 }
+
+// A group of two warps keeps its barrier in shared memory that CUDA reserves.
+KERNEL shuffle_across_warps(int* x) {
+    auto pair = cooperative_groups::tiled_partition<64>(cooperative_groups::this_thread_block());
+    x[threadIdx.x] = pair.shfl(x[threadIdx.x], 35);
+}
