@@ -1,4 +1,4 @@
-"""`lang.intrinsics`: LLVM's intrinsics, inline assembly and tensor cores. It follows the hardware, and so is not stable.
+"""`lang.intrinsics`: LLVM's intrinsics, assembly and tensor cores. It follows the hardware, and so is not stable.
 
 For `llvm` and `asm`, `result` is a dtype, a `(dtype, lanes)` pair for a vector, a list of those for several results, or
 None. An argument is a run-time value, a pointer or a NumPy scalar. A Python number takes the first result's dtype, and

@@ -45,7 +45,7 @@ class Tile:
     """A part of a tensor, from `lang.tile`. `t[i, j]` loads and stores, unchecked; `lang.copy` minds the edges."""
 
     _tensor: Any
-    _leading: tuple[Dim, ...]  # The coordinates on the tensor's first axes, which the tile does not span.
+    _picked: tuple[_Axis, ...]  # The tensor's first axes, on which the tile has one position and no axis of its own.
     _axes: tuple[_Axis, ...]
     _lanes: int = 1
     _swizzle: Swizzle | None = None
@@ -78,7 +78,7 @@ class Tile:
             within, tiles = axis.divided(size)
             self._require_within(tiles, position)
             cut.append(replace(within, start=tiles(position)))
-        return replace(self, _leading=(*self._leading, *(x.start for x in cut[:picked])), _axes=tuple(cut[picked:]))
+        return replace(self, _picked=(*self._picked, *cut[:picked]), _axes=tuple(cut[picked:]))
 
     def vectorize(self, lanes: int) -> Tile:
         """The same tile, with each `lanes` neighbours along the last axis as one element, a vector."""
@@ -107,7 +107,7 @@ class Tile:
     def contains(self, *at: Index) -> Any:
         """Whether an element is inside the tensor, and all tiles that this one was cut from. It may differ by lane."""
         into, inside = builder(), True
-        for axis, coordinate in zip(self._axes, self._coordinates(at)[len(self._leading) :], strict=True):
+        for axis, coordinate in zip((*self._picked, *self._axes), self._coordinates(at), strict=True):
             # Where the edge cuts no vector, comparing whole vectors' numbers lets the lanes agree.
             unit = self._lanes if axis is self._axes[-1] and mod(axis.end, self._lanes) == 0 else 1
             inside = both(inside, into.compare("less", floordiv(coordinate, unit), floordiv(axis.end, unit)))
@@ -153,7 +153,7 @@ class Tile:
 
     def _coordinates(self, at: Any) -> list[Dim]:
         """In the tensor."""
-        coordinates = list(self._leading)
+        coordinates = [axis.start for axis in self._picked]
         for axis, position in zip(self._axes, self._positions(at), strict=True):
             self._require_within(axis, position)
             coordinates.append(axis(position))
@@ -166,7 +166,7 @@ class Tile:
             return self._coordinates(at)
         into, swizzle, offset = builder(), self._swizzle, self._tensor.type.offset(self._coordinates(at))
         # Only the bits that change leave the expression, which still shows the vector's lanes and its alignment.
-        low, high = (mod(floordiv(offset, 1 << swizzle.base + x), 1 << swizzle.bits) for x in (0, swizzle.shift))
+        low, high = (mod(floordiv(offset, 1 << (swizzle.base + x)), 1 << swizzle.bits) for x in (0, swizzle.shift))
         return [offset + (into.expression(into.index(low) ^ into.index(high)) - low) * (1 << swizzle.base)]
 
 
@@ -218,6 +218,6 @@ def swizzled(memory: Ref, swizzle: Swizzle) -> Tile:
         )
     if min(swizzle.bits, swizzle.base) < 0:
         raise FusileError(f"{swizzle} counts bits, so its numbers cannot be negative")
-    if mod(memory.type.storage_size, span := 1 << swizzle.base + swizzle.bits) != 0:
+    if mod(memory.type.storage_size, span := 1 << (swizzle.base + swizzle.bits)) != 0:
         raise FusileError(f"{swizzle} permutes runs of {span} elements, which do not fill {memory.type}")
     return replace(tile(memory), _swizzle=swizzle)

@@ -10,22 +10,27 @@ from . import register_tiles, tensor_cores
 from .product import LONGEST_SUM, Product
 from .staging import Tiling
 
-# A product with so few multiplications would leave even the smallest tile nearly empty.
-_TINY_PRODUCT = 1024
-# With fewer blocks, half of a large GPU's multiprocessors would be idle.
-_ENOUGH_BLOCKS = 64
+# With so few multiplications in a batch, or in a row, even the smallest tile would be nearly empty.
+_TINY_PRODUCT, _TINY_ROW = 1024, 64
+# With fewer blocks, over a quarter of a large GPU's multiprocessors would be idle.
+_ENOUGH_BLOCKS = 96
 # For one row, a block has a warp across the columns, and this many warps that share out the depth.
 _WARP, _WARPS_FOR_ONE_ROW = 32, 16
 
 
 def multiply_on_gpu(product: Product) -> None:
-    if not lang.can_launch() or lang.upper_bound(product.rows * product.depth * product.columns) <= _TINY_PRODUCT:
+    if not lang.can_launch() or _is_tiny(product):
         _element_by_element(product)
     elif isinstance(product.rows, int) and product.rows == 1:
         _vector_times_matrix(product)
     else:
         kernel = tensor_cores if tensor_cores.can_multiply(product) else register_tiles
         _launch_best(kernel.multiply_block, product, kernel.tilings(product))
+
+
+def _is_tiny(product: Product) -> bool:
+    per_row = product.depth * product.columns
+    return lang.upper_bound(per_row) <= _TINY_ROW or lang.upper_bound(product.rows * per_row) <= _TINY_PRODUCT
 
 
 def _launch_best(kernel: Callable[..., None], product: Product, tilings: list[Tiling]) -> None:

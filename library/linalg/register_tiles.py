@@ -40,10 +40,10 @@ def _add_products(sums: Sums, a: lang.Tile, b: lang.Tile, tiling: Tiling) -> Non
     row, column = divmod(lang.thread_idx.x, across)
     a = a.distribute(lang.Layout.row_major((down, 1)), row)
     b = b.vectorize(tiling.lanes).distribute(lang.Layout.row_major((1, across)), column)
-    dtype = sums.running.dtype
+    (rows, vectors), tile = sums.shape, sums.running
     for k in lang.unrolled_range(tiling.depth, by=tiling.depth):
-        right = [b[k, vector].astype(dtype) for vector in sums.vectors]
-        for i in sums.rows:
-            left = a[i, k].astype(dtype)
-            for j in sums.vectors:
-                sums.running[i, j] = lang.fma(left, right[j], sums.running[i, j])
+        right = [b[k, j].astype(tile.dtype) for j in lang.static_range(vectors)]
+        for i in lang.unrolled_range(rows, by=rows):
+            left = a[i, k].astype(tile.dtype)
+            for j in lang.static_range(vectors):
+                tile[i, j] = lang.fma(left, right[j], tile[i, j])

@@ -1,13 +1,18 @@
 """What the tiled GPU kernels share: a block's tile of the result, and the way of its factors into shared memory.
 
-   b  ┌───┬───┬───┐     A block computes one tile of the result. At each step it multiplies a slice of `a`'s rows
-      │   │▒▒▒│   │     by a slice of `b`'s columns, while later slices are on their way into the other stages
-   a  ├───┼───┼───┤     of a ring in shared memory.
-▒▒│   │   │███│   │
+A block computes one tile of the result. At each step it multiplies a slice of `a`'s rows by a slice of `b`'s columns,
+while the slices of later steps are on their way into the other stages of a ring in shared memory.
+
+              . B .
+              . b .      A, B: this step's slices
+              . b .      a, b: later ones
+      . . .   . . .
+      A a a   . # .      #: the block's tile
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -88,7 +93,8 @@ def _place_of_block(product: Product, tiling: Tiling) -> tuple[Any, Any, Any]:
     down, across = tiling.tile_counts(product)
     batch, number = map(lang.opaque, lang.unravel(lang.block_idx.x, (product.batches, down * across)))
     band, in_band = divmod(number, _BAND * across)
-    column, row = divmod(lang.opaque(in_band), lang.opaque(max(min(_BAND, down - band * _BAND), 1)))
+    height = lang.opaque(max(min(_BAND, down - band * _BAND), 1))
+    column, row = lang.unravel(lang.opaque(in_band), (across, height))
     # The limits change nothing, but show the compiler which edges no tile can cross.
     return batch, lang.opaque(min(band * _BAND + row, down - 1)), lang.opaque(min(column, across - 1))
 
@@ -98,33 +104,31 @@ class Sums:
 
     def __init__(self, result: lang.Tile, dtype: DType, lanes: int, steps: Any, slice_steps: int | None) -> None:
         self._result, self._dtype, self._lanes = result, dtype, lanes
-        self.rows, self.vectors = (lang.static_range(size) for size in result.shape)  # pyright: ignore
-        self.running = self._zeros()
+        self.shape: Any = result.shape
+        self.running = self._tile_of(lambda _: 0)
         is_long = slice_steps is not None and dtype.is_float and lang.upper_bound(steps) > slice_steps
-        self._earlier, self._slice_steps = self._zeros() if is_long else None, slice_steps
+        self._earlier, self._slice_steps = self._tile_of(lambda _: 0) if is_long else None, slice_steps
 
     def end_step(self, step: Any) -> None:
         if self._earlier is not None and (step + 1) % self._slice_steps == 0:
-            for at in self._coordinates():
-                self._earlier[at] += self.running[at]
-                self.running[at] = 0
+            self._fill(self._earlier, self._total)
+            self._fill(self.running, lambda _: 0)
 
     def store(self) -> None:
         # Should a long epilogue keep the copy from being unrolled, only this last tile leaves the registers.
-        totals = self._registers()
-        for at in self._coordinates():
-            totals[at] = self.running[at] if self._earlier is None else self._earlier[at] + self.running[at]
-        lang.copy(self._result, totals)
+        lang.copy(self._result, self._tile_of(self._total))
 
-    def _coordinates(self) -> list[tuple[int, int]]:
-        return [(row, vector) for row in self.rows for vector in self.vectors]
+    def _total(self, at: Any) -> lang.Scalar:
+        return self.running[at] if self._earlier is None else self._earlier[at] + self.running[at]
 
-    def _registers(self) -> lang.Tile:
-        memory = lang.local(self._dtype, [len(self.rows), len(self.vectors) * self._lanes])
-        return lang.tile(memory).vectorize(self._lanes)
+    def _tile_of(self, element: Callable[[Any], Any]) -> lang.Tile:
+        rows, vectors = self.shape
+        tile = lang.tile(lang.local(self._dtype, [rows, vectors * self._lanes])).vectorize(self._lanes)
+        self._fill(tile, element)
+        return tile
 
-    def _zeros(self) -> lang.Tile:
-        zeros = self._registers()
-        for at in self._coordinates():
-            zeros[at] = 0
-        return zeros
+    def _fill(self, tile: lang.Tile, element: Callable[[Any], Any]) -> None:
+        count = math.prod(self.shape)
+        for position in lang.unrolled_range(count, by=count):
+            at = lang.unravel(position, self.shape)
+            tile[at] = element(at)

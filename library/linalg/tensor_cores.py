@@ -15,10 +15,8 @@ _LANES = 8  # Of a vector of 16 bytes.
 _STAGES = 4
 # The lane that holds each pair of an 8x8 matrix of sums.
 _LANES_OVER_PAIRS = lang.Layout.row_major((8, 4))
-# The instruction sums 16 products at a time, so a sum of this length has rounded 1024 times: far less than float16 does once.
+# The instruction rounds once for 16 products, so a sum of this length loses less than one rounding to float16.
 _LONGEST_SUM = 16384
-
-Fragments = tuple[list[Any], list[Any]]
 
 
 def can_multiply(product: Product) -> bool:
@@ -26,7 +24,7 @@ def can_multiply(product: Product) -> bool:
 
 
 def tilings(product: Product) -> list[Tiling]:
-    """From the largest, whose warps each sum 64x64: all that the registers hold, and the fewest loads for each product."""
+    """From the largest, whose warps each sum 64x64: all that the registers hold, for the fewest loads."""
 
     def tiling(rows: int, columns: int, warps: tuple[int, int], most_depth: int | None = None) -> Tiling:
         fits = _STAGES * (rows + columns) * 64 * product.a.dtype.itemsize <= lang.target().shared_bytes
@@ -46,21 +44,28 @@ def multiply_block(product: Product, tiling: Tiling) -> None:
         block.fetch(early)
     block.wait()
     # Fragments are loaded one turn ahead of their use, even across the barrier, so the tensor cores need not wait.
-    fragments = warp.load(*block.slices(0), 0)
+    turns, fragments = tiling.depth // _FRAGMENT, warp.load(*block.slices(0), 0)
     for step in range(block.steps):
         block.fetch(step + tiling.stages - 1)
-        for k in lang.static_range(1, tiling.depth // _FRAGMENT):
-            fragments = _multiply(sums, fragments, then=warp.load(*block.slices(step), k))
-        block.wait()
-        fragments = _multiply(sums, fragments, then=warp.load(*block.slices(min(step + 1, block.steps - 1)), 0))
+        for turn in lang.unrolled_range(turns, by=turns):
+            if turn == turns - 1:
+                block.wait()
+            next_step = min(step + (turn + 1) // turns, block.steps - 1)
+            following = warp.load(*block.slices(next_step), (turn + 1) % turns)
+            _add_products(sums.running, *fragments)
+            fragments = following
         sums.end_step(step)
     sums.store()
 
 
+def swizzle_for(width: int) -> lang.Swizzle:
+    """It spreads the same vector of eight neighbouring rows, which a warp loads at once, over all 32 banks."""
+    bits = (width // _LANES).bit_length() - 1  # Those that number a row's vectors.
+    return lang.Swizzle(bits=min(bits, 3), base=3, shift=max(bits, 3))
+
+
 def _swizzled_shared(dtype: DType, shape: list[int]) -> lang.Tile:
-    """The same vector of eight neighbouring rows, which is what `load_matrices` reads at once, lies in all 32 banks."""
-    bits = (shape[-1] // _LANES).bit_length() - 1  # Those that number a row's vectors.
-    return lang.swizzled(lang.shared(dtype, shape), lang.Swizzle(bits=min(bits, 3), base=3, shift=max(bits, 3)))
+    return lang.swizzled(lang.shared(dtype, shape), swizzle_for(shape[-1]))
 
 
 class _Warp:
@@ -69,7 +74,7 @@ class _Warp:
         self.shape = (tiling.rows // down, tiling.columns // across)
         self.at = divmod(lang.thread_idx.x // _WARP, across)
 
-    def load(self, a: lang.Tile, b: lang.Tile, k: int) -> Fragments:
+    def load(self, a: lang.Tile, b: lang.Tile, k: lang.Index) -> tuple[list[Any], list[Any]]:
         """The warp's fragments at one depth of the slices: 16x16 ones down `a`, and 16x8 ones across `b`."""
         (rows, columns), (row, column), square = self.shape, self.at, (_FRAGMENT, _FRAGMENT)
         a, b = a.tile((rows, _FRAGMENT), (row, k)), b.tile((_FRAGMENT, columns), (k, column))
@@ -79,10 +84,8 @@ class _Warp:
         return left, [half for pairs in right for half in (pairs[:2], pairs[2:])]
 
 
-def _multiply(sums: Sums, fragments: Fragments, then: Fragments) -> Fragments:
-    tile, (left, right) = sums.running, fragments
+def _add_products(sums: lang.Tile, left: list[Any], right: list[Any]) -> None:
     for i, a in enumerate(left):
         for j, b in enumerate(right):
             upper, lower = (2 * i, j), (2 * i + 1, j)
-            tile[upper], tile[lower] = lang.intrinsics.mma(a, b, [tile[upper], tile[lower]])
-    return then
+            sums[upper], sums[lower] = lang.intrinsics.mma(a, b, [sums[upper], sums[lower]])

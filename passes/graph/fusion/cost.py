@@ -73,9 +73,21 @@ def loads_of(argument: SSAValue, code: kernel.FuncOp) -> float:
     for load in graph.users(argument):
         if isinstance(load, kernel.LoadOp):
             lanes = scalar_of(load.result)[1]
-            share = _GUARDED if isinstance(load.parent_op(), scf.IfOp) else 1
+            share = _share_on_gpu(load) if kernel.grid_around(load) else _share(load)
             total += share * counts.executions(load) * (_LANES if lanes == 1 and _feeds_vectors(load) else lanes)
     return total
+
+
+def _share(load: Operation) -> float:
+    return _GUARDED if isinstance(load.parent_op(), scf.IfOp) else 1
+
+
+def _share_on_gpu(op: Operation) -> float:
+    """A GPU's kernel has the same load in alternatives, for tiles of several sizes and for their edges."""
+    if (parent := op.parent_op()) is None:
+        return 1
+    is_alternative = isinstance(parent, scf.IfOp) and all(len(arm.ops) > 1 for arm in parent.regions if arm.blocks)
+    return _share_on_gpu(parent) * (_GUARDED if is_alternative else 1)
 
 
 def _feeds_vectors(op: Operation) -> bool:
