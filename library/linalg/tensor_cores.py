@@ -33,7 +33,10 @@ def tilings(product: Product) -> list[Tiling]:
             rows, columns, 64 if fits else 32, _STAGES, _LANES, lang.Layout.row_major(warps), threads, most_depth
         )
 
-    return [tiling(128, 256, (2, 4), _LONGEST_SUM), tiling(128, 128, (2, 4), _LONGEST_SUM), tiling(64, 64, (2, 2))]
+    smaller = [tiling(128, 128, (2, 4), _LONGEST_SUM), tiling(64, 64, (2, 2))]
+    # Misaligned rows are copied through registers, for which the largest has no room.
+    is_misaligned = any(isinstance(size, int) and size % _LANES != 0 for size in (product.depth, product.columns))
+    return smaller if is_misaligned else [tiling(128, 256, (2, 4), _LONGEST_SUM), *smaller]
 
 
 def multiply_block(product: Product, tiling: Tiling) -> None:

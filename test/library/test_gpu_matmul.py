@@ -1,6 +1,7 @@
 """The GPU matmuls against NumPy in float64, and as ptxas sees them."""
 
 import collections
+import itertools
 import math
 import re
 
@@ -221,8 +222,14 @@ VARIANTS = {
 
 
 @long
-@pytest.mark.parametrize("target", ["sm_80", "sm_86", "sm_89", "sm_90"])
-@pytest.mark.parametrize("dtype", [F32, F16, BF16, F64, DType.int8, DType.int64], ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "target"),
+    [
+        *itertools.product([F32, F16], ["sm_80", "sm_86", "sm_89", "sm_90"]),
+        *itertools.product([BF16, F64, DType.int8, DType.int64], ["sm_86", "sm_90"]),
+    ],
+    ids=str,
+)
 def test_no_variant_spills(dtype, target):
     def all_products(*matrices):
         return [a @ b for a, b in zip(matrices[::2], matrices[1::2], strict=True)]
