@@ -23,6 +23,7 @@ WARP_SIZE = 32
 MAX_BLOCK_THREADS = 1024
 MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65535, 65535)
+MAX_PARAMETER_BYTES = 32764  # From PTX 8.1 on.
 MAX_STATIC_SHARED_BYTES = 48 * 1024
 # Kernels take it that a tensor in a GPU's memory starts at a multiple of this.
 GPU_ALIGNMENT = 16

@@ -55,7 +55,7 @@ _V4 = _V3 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
 
 def _gpu(name: str, shared_kib: int) -> Target:
     capability = int(name.removeprefix("sm_").removesuffix("a"))
-    features = frozenset({"ptx80" if capability <= 90 else "ptx87"})
+    features = frozenset({"ptx81" if capability <= 90 else "ptx87"})
     return Target(
         name, "nvptx64-nvidia-cuda", name, features, is_gpu=True, capability=capability, shared_bytes=shared_kib * _KIB
     )

@@ -44,3 +44,7 @@ def features_of(target: Target) -> str:
 class MachineCode(Optimised):
     def __init__(self, module: Any, target: Target) -> None:
         super().__init__(str(module), target.triple, target.cpu, features_of(target))
+
+    def assembly(self) -> str:
+        # To a GPU the two are the same. Only the second tells the simulator that every thread must come.
+        return super().assembly().replace("\tbar.sync \t0;", "\tbarrier.sync.aligned \t0;")

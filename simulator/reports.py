@@ -126,7 +126,10 @@ class Reporter:
                 note = self.run.threads.nth(fault.other).pc.site, f"{self._name(fault.other)} waits at this one"
                 return "barrier divergence: the threads of a block wait at different barriers", note
             case Problem.SKIPPED_BARRIER:
-                exited = (each for each in self._threads() if each.state == EXITED)
+                exited = [each for each in self._threads() if each.state == EXITED]
+                if not any(each.has_written for each in exited):
+                    skipped = _listed("thread", (each.index for each in exited))
+                    return (f"barrier divergence: {skipped} exited without reaching this barrier",)
                 skipped = _listed("thread", (each.index for each in exited if each.has_written))
                 return (f"barrier divergence: {skipped} wrote to memory, and exited without reaching this barrier",)
             case Problem.BAD_BARRIER:

@@ -32,6 +32,10 @@ class GpuAccess(Access):
     def atomic(self, kind: str | None, values: Sequence[Value]) -> Value:
         if kind is not None or self.align != 2:
             return super().atomic(kind, values)
+        if isinstance(self.op.ref.owner, kernel.LocalOp):  # No other thread can reach it, and `atom` cannot either.
+            old = self.load()
+            self.store(self.emit.select(self.emit.icmp_signed("==", old, values[0]), values[1], old))
+            return old
         # LLVM would exchange the whole word, which may reach past the tensor.
         code = 'asm sideeffect "atom.cas.b16 $0, [$1], $2, $3;", "=h,l,h,h,~{memory}"'
         return self.emit.call_spelled(code, self.type, [self.address(self.offset), *values])

@@ -9,7 +9,8 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.traits import Pure
 
 from ...base.abi import ERROR_BYTES, CallState, Services
-from ...base.limits import MAX_BLOCK, MAX_BLOCK_THREADS, MAX_GRID
+from ...base.errors import LocatedError
+from ...base.limits import MAX_BLOCK, MAX_BLOCK_THREADS, MAX_GRID, MAX_PARAMETER_BYTES
 from ...base.target import Target
 from ...ir import graph, kernel
 from ...ir.attributes import RefAttr, scalar_of
@@ -33,6 +34,10 @@ class DeviceModule:
         self.entry_names: list[str] = []
 
     def add_entry(self, title: str, grid: kernel.GridOp, parameters: dict[Any, Any]) -> ThreadFunction:
+        if len(parameters) > (most := MAX_PARAMETER_BYTES // 8):
+            raise LocatedError(
+                f"{describe(grid)}: its kernel takes {len(parameters)} tensors and sizes, but a GPU's can take {most}"
+            )
         # A name of PTX's own, such as `min`, would not assemble.
         self.entry_names.append(f"kernel{len(self.entry_names)}_{title}")
         return ThreadFunction(self.llvm, self.entry_names[-1], grid, parameters, self.target)

@@ -32,6 +32,8 @@ class ThreadFunction(Function):
         function = self.emit.function
         function.calling_convention = "ptx_kernel"
         function.attributes.add("convergent")
+        # It adds no code. It only stops LLVM from running a guarded load anyway, which the simulator would report.
+        function.attributes.add("sanitize_thread")
         block = [constant_of(extent) for extent in grid.extents[3:]]
         if None not in block:  # llvmlite's own `add` refuses attributes that it does not know.
             set.add(function.attributes, f'"nvvm.maxntid"="{",".join(map(str, block))}"')
@@ -91,8 +93,8 @@ class ThreadFunction(Function):
                 module, ir.ArrayType(I8, 0 if size is None else max(size, 1)), name, SHARED_SPACE
             )
             variable.align, variable.type = SHARED_ALIGNMENT, SHARED_POINTER
-            if size is not None:
-                variable.linkage, variable.initializer = "internal", variable.value_type(ir.Undefined)
+            if size is not None:  # Were it internal, LLVM would drop a read of what is never written, and hide the bug.
+                variable.initializer = variable.value_type(ir.Undefined)
         # LLVM finds the address space again, so everything else can take one type of pointer.
         start = self.emit.addrspacecast(module.globals[name], POINTER)
         return self.emit.at(start, self.size(self.shared.offsets.get(op, 0)))

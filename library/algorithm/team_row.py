@@ -42,9 +42,12 @@ class TeamRow(VectorRow):
 
     def reduce(self, identity: Sequence[tuple[Any, Any]], element: Callable[[Any], Values], combine: Combine) -> Values:
         with divided():
+            self.meet()  # The elements' function may store too.
             total = _across_lanes(super().reduce(identity, element, combine), combine, _WARP)
             if self.threads > _WARP:
                 total = self._across_warps(total, combine)
+            else:
+                self.meet()
             return tuple(lang.shuffle(value, 0) for value in total)
 
     def _across_warps(self, total: Values, combine: Combine) -> Values:
@@ -54,9 +57,7 @@ class TeamRow(VectorRow):
             for memory, value in zip(partials, total, strict=True):
                 memory[self.thread // _WARP] = value
         lang.barrier()
-        gathered = [memory[lane % warps] for memory in partials]
-        lang.barrier()  # In a loop, the memory is about to be written again.
-        return _across_lanes(gathered, combine, warps)
+        return _across_lanes([memory[lane % warps] for memory in partials], combine, warps)
 
     def each(self, emit: Callable[[Any], None]) -> None:
         with divided():

@@ -12,6 +12,7 @@ from .state import (
     CLOCK_SIZE,
     COUNTED_AT_BARRIER,
     EXITED,
+    NEEDS_ALL,
     PASSES_ON,
     RUNNABLE,
     SAME_INSTRUCTION,
@@ -67,7 +68,7 @@ def check_whole_block_came(run: Run, first: Thread) -> None:
     for index in range(run.thread_count):
         thread = run.threads.nth(index)
         if thread.state == EXITED:
-            if thread.has_written:
+            if thread.has_written or first.manner & NEEDS_ALL:
                 fail(first, Problem.SKIPPED_BARRIER, 0, index)
         elif thread.manner & SAME_INSTRUCTION and thread.pc.address != first.pc.address:
             fail(first, Problem.DIVERGENCE, 0, index)

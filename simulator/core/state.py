@@ -28,7 +28,7 @@ FIRST_REGISTER = FIRST_SPECIAL + len(SPECIAL_REGISTERS)
 RUNNABLE, EXITED, FAULTED, AT_MEETING, AT_BARRIER, COUNTED_AT_BARRIER, AT_HOST_CALL = range(7)
 
 # How a thread waits. A meeting is an instruction that the lanes of a warp execute together.
-ORDERS_MEMORY, TAKES_WHO_COMES, SAME_INSTRUCTION, PASSES_ON = 1, 2, 4, 8
+ORDERS_MEMORY, TAKES_WHO_COMES, SAME_INSTRUCTION, PASSES_ON, NEEDS_ALL = 1, 2, 4, 8, 16
 
 # What an access does. STRONG is atomic or volatile, and PENDING is an asynchronous copy before its wait.
 WRITES, STRONG, PENDING, REPEATED, SPLIT, READS, UNCHANGED, LANDS, INCOHERENT = (1 << bit for bit in range(9))

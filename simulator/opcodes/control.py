@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..core.calls import copy_parameter, enter, exit_thread, leave
 from ..core.faults import fail
-from ..core.state import AT_BARRIER, AT_HOST_CALL, PASSES_ON, SAME_INSTRUCTION, TICKS, Problem
+from ..core.state import AT_BARRIER, AT_HOST_CALL, NEEDS_ALL, PASSES_ON, SAME_INSTRUCTION, TICKS, Problem
 from ..native.values import Value
 from .op import Op
 from .table import opcode
@@ -101,7 +101,9 @@ def barrier(op: Op) -> Value | None:
         barrier=op.read(int(reduces), "u32"),
         expected_threads=op.read(reduces + 1, "u32") if has_count else 0,
         offer=op.read(2 + has_count, "pred") if reduces else 0,
-        manner=SAME_INSTRUCTION * (op.name == "bar" or "aligned" in op) | PASSES_ON * ("arrive" in op),
+        manner=SAME_INSTRUCTION * (op.name == "bar" or "aligned" in op)
+        | NEEDS_ALL * ("aligned" in op)
+        | PASSES_ON * ("arrive" in op),
     )
     if reduces:
         votes = op.field("offer").load()

@@ -134,6 +134,22 @@ def test_what_a_row_does_between_phases_happens_once():
         assert rows == 1 + x[:, length - 1].sum()
 
 
+def test_what_a_reduction_stores_is_there_for_the_rest_of_the_row():
+    @lang.op("keep_and_sum", shape=lambda x: (x, TensorType(x.dtype, x.shape[:1])))
+    def keep_and_sum(kept: lang.Output, sums: lang.Output, x: lang.Input):
+        def keep(index):
+            kept[index] = x[index]
+            return x[index]
+
+        def add(row):
+            sums[row.at] = row.reduce(library.SUM, keep) + kept[row.index(row.length - 1)]
+
+        library.rowwise(x, add)
+
+    x = np.arange(300).reshape(3, 100)
+    assert_same(on_gpu(keep_and_sum, x)[2], x.sum(1) + x[:, -1])
+
+
 def launching(**options):
     @lang.op("launching", shape=lambda x: x)
     def op(out: lang.Output, x: lang.Input):

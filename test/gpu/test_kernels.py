@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from fusile import DeviceContext, DType, FusileError, Tensor, lang
+from fusile import DeviceContext, DType, FusileError, Simulator, Tensor, lang
 from support import assert_same, gpu, random_array
 
 
@@ -258,3 +258,55 @@ def test_a_mistake_shows_its_line(body, reason):
         launched(mistaken, np.zeros(4, np.float32), np.zeros(4, np.float32), grid_dim=1, block_dim=1)
     heading, line, _ = str(caught.value).splitlines()
     assert re.match(rf"test_kernels\.py:\d+: mistaken: .*{reason}", heading) and line.endswith("# here")
+
+
+def test_a_guarded_read_of_shared_memory_happens_only_under_its_guard():
+    @lang.kernel
+    def guarded(out: lang.Output, count):
+        t, memory = lang.thread_idx.x, lang.shared(out.dtype, [4])
+        if t < count:
+            memory[t] = t + 1
+        lang.barrier()
+        total = 0
+        for place in range(4):
+            if place < count:
+                total += memory[place]
+        out[t] = total
+
+    assert launched(guarded, np.zeros(4, np.int32), 2, grid_dim=1, block_dim=4)[0].tolist() == [3] * 4
+
+
+def test_a_narrow_atomic_on_a_threads_own_memory():
+    @lang.kernel
+    def own(out: lang.InOut):
+        pair = lang.local(out.dtype, [2])
+        pair[0] = pair[1] = 3
+        lang.atomic_add(pair, out[0], 4)
+        out[0], out[1] = pair[0], pair[1]
+
+    assert launched(own, np.int16([1, 0]), grid_dim=1, block_dim=1)[0].tolist() == [3, 7]
+
+
+def test_the_simulator_sees_a_read_of_shared_memory_that_nothing_writes():
+    @lang.kernel
+    def forgetful(out: lang.Output):
+        out[0] = lang.shared(out.dtype, [4])[1]
+
+    out = Tensor.from_numpy(np.zeros(1)).to(Simulator())
+    with (
+        pytest.raises(FusileError, match=r"test_kernels\.py:\d+: uninitialised"),
+        DeviceContext(Simulator()) as context,
+    ):
+        context.enqueue_function(forgetful, out, grid_dim=1, block_dim=1)
+
+
+def test_the_simulator_wants_every_thread_at_a_barrier():
+    @lang.kernel
+    def some_wait(out: lang.Output):
+        if lang.thread_idx.x < 16:
+            lang.barrier()
+            out[lang.thread_idx.x] = 1
+
+    out = Tensor.from_numpy(np.zeros(16)).to(Simulator())
+    with pytest.raises(FusileError, match="divergence: threads 16-63 exited"), DeviceContext(Simulator()) as context:
+        context.enqueue_function(some_wait, out, grid_dim=1, block_dim=64)

@@ -43,3 +43,8 @@ def test_the_kernels_assemble_without_spills(target):
 
     assembled = assemble(ptx_of(forward, DType.float32, ["n", "m"], ["n", 8192], target=target), target)
     assert assembled.spilled_bytes == 0
+
+
+@pytest.mark.long
+def test_a_kernel_can_take_hundreds_of_tensors():
+    assemble(ptx_of(lambda *xs: ops.concat(xs), DType.int64, *[[1]] * 560), "sm_80")
