@@ -39,6 +39,7 @@ class Services(ctypes.Structure):
         ("launch", ctypes.c_void_p),  # cuLaunchKernel
         ("copy_to_host", ctypes.c_void_p),  # cuMemcpyDtoHAsync
         ("synchronize", ctypes.c_void_p),  # cuStreamSynchronize
+        ("observe", ctypes.c_void_p),  # void (CallState*, int64 step), before each step and after the last; or NULL
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,6 +40,7 @@ class Program:
         self.memory: dict[SSAValue, Value] = {}
         self.constants = {op: number for number, op in enumerate(constants_of(program))}
         self.workspace: Value = None
+        self.steps = itertools.count()
         self.failure = emit.append_basic_block("failure")
 
     def emit_all(self) -> None:
@@ -50,6 +52,7 @@ class Program:
         emit.set_field(self.state, CallState.failed_check, I64(0))
         for op in self.program.block.ops:
             self.memory.update(zip(op.results, [self._emit_op(op)], strict=False))
+        self._observe()
         self._finish()
         emit.ret(I32(0))
         emit.position_at_end(self.failure)
@@ -80,6 +83,7 @@ class Program:
             case host.SliceOp():
                 return emit.at(self.workspace, self.sizes(op.offset.data))
             case host.LaunchOp():
+                self._observe()
                 self._launch(op)
             case _:
                 raise FusileError(f"there is no machine code for {op.name}; a pass that lowers it is missing")
@@ -166,6 +170,12 @@ class Program:
             emit.set_field(state, CallState.workspace, self._allocate(needed, "the workspace"))
             emit.set_field(state, CallState.workspace_bytes, needed)
         self.workspace = emit.get_field(state, CallState.workspace, POINTER)
+
+    def _observe(self) -> None:
+        emit = self.emit
+        observer = emit.get_field(self.services, Services.observe, POINTER)
+        with emit.if_then(emit.icmp_unsigned("!=", observer, POINTER(None)), likely=False):
+            emit.call_pointer(observer, VOID, [self.state, I64(next(self.steps))])
 
     def _launch(self, op: host.LaunchOp) -> None:
         self.call_kernel(op)

@@ -15,15 +15,16 @@ from ..codegen.program import constants_of
 from ..codegen.thread_pool import emit_thread_pool
 from ..ir import host, kernel
 from ..ir.attributes import type_of
+from ..ir.expr import format_dim
 from ..runtime.devices import CPU, Device, GpuDevice, gpu_of
 from ..runtime.executable import Executable
 from ..runtime.gpu.executable import GpuExecutable
 from ..runtime.services import services_for
+from .artifact import Artifact, DeviceCode, KernelInfo, Port
 from .compiler import compile_source
 from .explain.recording import Recording
 from .explain.text import explanation
-from .model import KernelInfo, Model
-from .model_inputs import InputInfo
+from .model import Model
 from .sources import Source
 
 
@@ -39,17 +40,35 @@ def build_model(
     """The target must be one that the device can run. The device is the CPU by default."""
     if target.is_gpu != isinstance(device, GpuDevice):
         raise FusileError(f"code for {target.name} cannot run on {device or CPU()}")
+    artifact = build_artifact(source, target, threads, pipeline, verify_each=verify_each)
+    if isinstance(device, GpuDevice):
+        assert artifact.device_code is not None
+        buffers = [each.is_buffer for each in artifact.inputs]
+        code = artifact.object_file, artifact.device_code
+        return Model(artifact, GpuExecutable(gpu_of(device), *code, artifact.constants, buffers, len(artifact.outputs)))
+    services = services_for(threads, _thread_pool)
+    return Model(artifact, Executable(artifact.object_file, artifact.constants, len(artifact.outputs), services))
+
+
+def build_artifact(
+    source: Source, target: Target, threads: int, pipeline: Any = None, *, verify_each: bool = False
+) -> Artifact:
+    """`threads` is only for the explanation's figures."""
     recording = Recording()
     module, code = compile_source(source, target, pipeline, verify_each=verify_each, before_pass=recording)
     program = host.program_of(module)
-    inputs = [_input_info(op) for op in program.block.ops if isinstance(op, host.InputOp)]
-    outputs = [op.title.data for op in program.block.ops if isinstance(op, host.OutputOp)]
-    constants = [op.data.data.storage for op in constants_of(program)]
-    if isinstance(device, GpuDevice):
-        executable = GpuExecutable(gpu_of(device), code, constants, [each.is_buffer for each in inputs], len(outputs))
-    else:
-        executable = Executable(code.object_file(), constants, len(outputs), services_for(threads, _thread_pool))
-    return Model(executable, inputs, outputs, _kernels(module), explanation(recording.flow, program, threads))
+    ops = list(program.block.ops)
+    return Artifact(
+        target=target,
+        object_file=code.object_file(),
+        device_code=DeviceCode(code.ptx, tuple(code.entry_names), code.has_checks) if target.is_gpu else None,
+        constants=[op.data.data.storage for op in constants_of(program)],
+        inputs=[_port(op) for op in ops if isinstance(op, host.InputOp)],
+        outputs=[_port(op) for op in ops if isinstance(op, host.OutputOp)],
+        kernels=_kernels(module),
+        steps=[KernelInfo(op.kernel.data, op.covers.data) for op in ops if isinstance(op, host.LaunchOp)],
+        explanation=explanation(recording.flow, program, threads),
+    )
 
 
 def target_of(device: Device) -> Target:
@@ -60,9 +79,10 @@ def _thread_pool() -> bytes:
     return MachineCode(emit_thread_pool(host_target()), host_target()).object_file()
 
 
-def _input_info(op: host.InputOp) -> InputInfo:
-    default = op.get("default")
-    return InputInfo(op.title.data, op.mutable is not None, default and default.elements(type_of(op.result)))
+def _port(op: host.InputOp | host.OutputOp) -> Port:
+    tensor, default = type_of(op.result), op.get("default")
+    shape = tuple(size if isinstance(size, int) else format_dim(size) for size in tensor.shape)
+    return Port(op.title.data, tensor.dtype, shape, "mutable" in op.properties, default and default.elements(tensor))
 
 
 def _kernels(module: ModuleOp) -> list[KernelInfo]:

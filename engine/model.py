@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NoReturn, cast
 
 from ..base.errors import FusileError, suggest
@@ -13,37 +12,20 @@ from ..runtime.gpu.executable import CapturedCall, GpuExecutable
 from ..runtime.gpu.streams import Stream
 from ..runtime.gpu.tensors import GpuTensor
 from ..runtime.tensor import Tensor
-from .model_inputs import InputInfo, as_input, inputs_inside_buffers
-
-
-@dataclass(frozen=True)
-class KernelInfo:
-    """One launch: its kernel's name, and the source ops that it covers."""
-
-    name: str
-    ops: tuple[str, ...]
-
-    def __str__(self) -> str:
-        return f"{self.name} ({', '.join(self.ops)})"
+from .artifact import Artifact
+from .model_inputs import as_input, inputs_inside_buffers
 
 
 class Model:
     """Made by `InferenceSession.load`. It serves every size of its symbolic dimensions, from any number of threads."""
 
-    def __init__(
-        self,
-        executable: Executable | GpuExecutable,
-        inputs: Sequence[InputInfo],
-        output_names: Sequence[str],
-        kernels: Sequence[KernelInfo],
-        explanation: str,
-    ) -> None:
-        self._executable, self._inputs, self._explanation = executable, list(inputs), explanation
-        self._has_buffers = any(each.is_buffer for each in inputs)
+    def __init__(self, artifact: Artifact, executable: Executable | GpuExecutable) -> None:
+        self._artifact, self._executable, self._inputs = artifact, executable, list(artifact.inputs)
+        self._has_buffers = any(each.is_buffer for each in artifact.inputs)
         self.device: Device = executable.gpu.device if isinstance(executable, GpuExecutable) else CPU()
-        self.input_names = [each.name for each in inputs]
-        self.output_names = list(output_names)
-        self.kernels = list(kernels)
+        self.input_names = [each.name for each in artifact.inputs]
+        self.output_names = [each.name for each in artifact.outputs]
+        self.kernels = list(artifact.kernels)
 
     def __repr__(self) -> str:
         return f"<Model {self.input_names} -> {self.output_names}, {len(self.kernels)} kernels>"
@@ -56,7 +38,7 @@ class Model:
 
     def explain(self) -> str:
         """What fused, what did not and why, the packed layouts, and the size of the workspace."""
-        return self._explanation
+        return self._artifact.explanation
 
     def execute(self, *inputs: Any) -> list[Tensor]:
         """Run on `Tensor`s, NumPy arrays or DLPack objects, given in order or as one dict by name.

@@ -4,23 +4,16 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..base.arrays import Array, densified
+from ..base.arrays import densified
 from ..base.errors import FusileError
 from ..runtime.devices import CPU, Device
 from ..runtime.gpu.tensors import GpuTensor
 from ..runtime.tensor import Tensor
-
-
-@dataclass(frozen=True, eq=False)
-class InputInfo:
-    name: str
-    is_buffer: bool
-    default: Array | None
+from .artifact import Port
 
 
 def as_tensor(value: Any) -> Tensor:
@@ -37,7 +30,7 @@ def wrong_device(tensor: Tensor, device: Device) -> str:
     return f"it is on {tensor.device}, not on {device}; move it with .to({device})"
 
 
-def as_input(info: InputInfo, value: Any, device: Device) -> Tensor:
+def as_input(info: Port, value: Any, device: Device) -> Tensor:
     if info.is_buffer:
         return _as_buffer(info.name, value, device)
     try:
@@ -70,7 +63,7 @@ def _as_buffer(name: str, value: Any, device: Device) -> Tensor:
     raise FusileError(f"input {name!r} is updated in place, so it must be a dense, writable Tensor, but {found}")
 
 
-def inputs_inside_buffers(inputs: Sequence[InputInfo], tensors: Sequence[Tensor]) -> set[int]:
+def inputs_inside_buffers(inputs: Sequence[Port], tensors: Sequence[Tensor]) -> set[int]:
     """The positions of plain inputs to copy: compiled code takes it that nothing changes when it writes a buffer."""
     spans = sorted((x.data_ptr, size, position) for position, x in enumerate(tensors) if (size := x._nbytes))
     found: set[int] = set()

@@ -127,11 +127,13 @@ class _Call:
 
 
 class GpuExecutable:
-    """Any number of threads may call it at once. `code` is what the compiler gives for a GPU."""
+    """Any number of threads may call it at once. `code` has the PTX, its entries, and whether it has checks."""
 
-    def __init__(self, gpu: Gpu, code: Any, constants: Sequence[Array], buffers: Sequence[bool], outputs: int) -> None:
+    def __init__(
+        self, gpu: Gpu, object_file: bytes, code: Any, constants: Sequence[Array], buffers: Sequence[bool], outputs: int
+    ) -> None:
         self.gpu, self.output_count, self.has_checks, self._buffers = gpu, outputs, code.has_checks, buffers
-        self._host_code = LoadedObject(code.object_file(), ENTRY_POINT)
+        self._host_code = LoadedObject(object_file, ENTRY_POINT)
         self.entry = Entry(self._host_code.address)
         handles: list[int] = []
         if code.entry_names:

@@ -1,0 +1,52 @@
+"""A compiled model as plain data: what the cache keeps, what `export` links, and what becomes a `Model`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..base.arrays import Array
+from ..base.dtypes import DType
+from ..base.target import Target
+
+
+@dataclass(frozen=True)
+class KernelInfo:
+    """One launch: its kernel's name, and the source ops that it covers."""
+
+    name: str
+    ops: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.name} ({', '.join(self.ops)})"
+
+
+@dataclass(frozen=True, eq=False)
+class Port:
+    """An input or an output. A symbolic size is its expression, as text."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int | str, ...]
+    is_buffer: bool = False
+    default: Array | None = None
+
+
+@dataclass(frozen=True)
+class DeviceCode:
+    ptx: str
+    entry_names: tuple[str, ...]
+    has_checks: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Artifact:
+    target: Target
+    object_file: bytes  # The host program of `base.abi`. For a GPU, it is for this machine's CPU.
+    device_code: DeviceCode | None
+    constants: Sequence[Array]
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
+    kernels: Sequence[KernelInfo]
+    steps: Sequence[KernelInfo]  # One for each call of a kernel function, as `Services.observe` counts them.
+    explanation: str
