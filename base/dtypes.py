@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import enum
+from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from .errors import FusileError
@@ -33,13 +34,20 @@ class DType(enum.Enum):
 
     def __init__(self, _code: int) -> None:
         name = self._name_
-        self.numpy: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
-        self.itemsize: int = self.numpy.itemsize
+        self.itemsize: int = 2 if name == "bfloat16" else np.dtype(name).itemsize
         self.bits: int = 1 if name == "bool" else 8 * self.itemsize
         self.is_float = "float" in name
         self.is_signed = name.startswith("int")
         self.is_unsigned = name.startswith("uint")
         self.is_integer = self.is_signed or self.is_unsigned
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self is not DType.bfloat16:
+            return np.dtype(self.name)
+        import ml_dtypes  # It takes longer to import than all the rest of a warm start.
+
+        return np.dtype(ml_dtypes.bfloat16)
 
     def __repr__(self) -> str:
         return f"DType.{self.name}"
@@ -56,7 +64,9 @@ class DType(enum.Enum):
             if spelling is not None:
                 return _BY_NUMPY[np.dtype(spelling).newbyteorder("=")]
         except (TypeError, KeyError):
-            pass
+            _BY_NUMPY[DType.bfloat16.numpy] = DType.bfloat16
+            with contextlib.suppress(TypeError, KeyError):
+                return _BY_NUMPY[np.dtype(spelling).newbyteorder("=")]
         raise FusileError(f"{spelling!r} is not a supported dtype; use one of {', '.join(map(str, DType))}")
 
     @property
@@ -93,7 +103,7 @@ class DType(enum.Enum):
         return int(number)
 
 
-_BY_NUMPY = {dtype.numpy: dtype for dtype in DType}
+_BY_NUMPY = {dtype.numpy: dtype for dtype in DType if dtype is not DType.bfloat16}  # That one joins when it is met.
 
 
 def integer_type(bits: int, *, signed: builtins.bool = True) -> DType:

@@ -85,7 +85,7 @@ def array_at(address: int, dtype: DType, shape: tuple[int, ...], owner: object, 
 
 
 def to_capsule(array: Array, device: tuple[int, int], max_version: Any, *, is_copy: bool = False) -> Any:
-    is_bfloat = array.dtype == DType.bfloat16.numpy
+    is_bfloat = array.dtype.type.__name__ == "bfloat16"
     capsule = (array.view(np.uint16) if is_bfloat else array).__dlpack__(max_version=max_version)
     labels, versioned = _contents(capsule)
     labels.device_type, labels.device_id = device
