@@ -7,6 +7,7 @@ import matmul
 import minilm
 import numba
 import onnxruntime
+import overhead
 import threadpoolctl
 
 SUITES = {
@@ -14,6 +15,7 @@ SUITES = {
     "matmul": matmul.against_peers,
     "copied-matmul": matmul.users_copy,
     "mandelbrot": mandelbrot.against_numba,
+    "overhead": overhead.tiny_graph,
     "compile": minilm.compile_time,
 }
 

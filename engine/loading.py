@@ -12,6 +12,7 @@ from ..base.errors import FusileError
 from ..base.target import Target
 from ..codegen.machine import MachineCode, host_target
 from ..codegen.program import constants_of
+from ..codegen.python_entry import add_python_entry
 from ..codegen.thread_pool import emit_thread_pool
 from ..ir import host, kernel
 from ..ir.attributes import type_of
@@ -76,7 +77,9 @@ def target_of(device: Device) -> Target:
 
 
 def _thread_pool() -> bytes:
-    return MachineCode(emit_thread_pool(host_target()), host_target()).object_file()
+    module = emit_thread_pool(host_target())
+    add_python_entry(module)
+    return MachineCode(module, host_target()).object_file()
 
 
 def _port(op: host.InputOp | host.OutputOp) -> Port:

@@ -26,6 +26,10 @@ class Model:
         self.input_names = [each.name for each in artifact.inputs]
         self.output_names = [each.name for each in artifact.outputs]
         self.kernels = list(artifact.kernels)
+        # The usual call needs no conversion, and skips straight to native code.
+        self._names = tuple(self.input_names)
+        self._output_dtypes = [each.dtype.numpy for each in artifact.outputs]  # NumPy must know them before a call.
+        self._directly = executable.run_directly if type(executable) is Executable and not self._has_buffers else None
 
     def __repr__(self) -> str:
         return f"<Model {self.input_names} -> {self.output_names}, {len(self.kernels)} kernels>"
@@ -45,6 +49,12 @@ class Model:
 
         On a GPU it may return before the work is done. Whatever uses an output waits for it.
         """
+        if self._directly is not None:
+            values: Any = inputs
+            if len(inputs) == 1 and type(named := inputs[0]) is dict:
+                values = [*map(named.get, self._names)] if len(named) == len(self._names) else ()
+            if len(values) == len(self._names) > 0 and (outputs := self._directly(values)) is not None:
+                return outputs
         return self._execute(inputs, None)
 
     def _execute(self, inputs: Sequence[Any], stream: Stream | None) -> list[Tensor]:

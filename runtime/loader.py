@@ -24,8 +24,11 @@ def _jit() -> Any:
 class LoadedObject:
     """Machine code that stays mapped for as long as this object lives."""
 
-    def __init__(self, object_file: bytes, entry_point: str) -> None:
-        builder = llvm.JITLibraryBuilder().add_object_img(object_file).add_current_process().export_symbol(entry_point)
+    def __init__(self, object_file: bytes, entry_point: str, *others: str) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(object_file).add_current_process()
+        for name in (entry_point, *others):
+            builder.export_symbol(name)
         with _loading:
             self._tracker = builder.link(_jit(), f"fusile{next(_numbers)}")
         self.address: int = self._tracker[entry_point]
+        self.others: list[int] = [self._tracker[name] for name in others]

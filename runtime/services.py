@@ -12,6 +12,7 @@ import numpy as np
 
 from ..base.abi import POOL_ENTRY_POINT, SERVICES_VERSION, Pool, Services
 from ..base.arrays import aligned_zeros
+from ..base.python_abi import PYTHON_ENTRY_POINT
 from .loader import LoadedObject
 
 T = TypeVar("T")
@@ -29,7 +30,7 @@ def services_for(threads: int, compile_pool: Callable[[], bytes]) -> Services:
     """Models with the same thread count share one pool. Its workers live as long as the process does."""
     with _creating:
         if not _pool_code:
-            _pool_code.append(_immortal(LoadedObject(compile_pool(), POOL_ENTRY_POINT)))
+            _pool_code.append(_immortal(LoadedObject(compile_pool(), POOL_ENTRY_POINT, PYTHON_ENTRY_POINT)))
         if threads not in _by_thread_count:
             state = _immortal(aligned_zeros((ctypes.sizeof(Pool),), np.dtype(np.uint8)))
             Pool.from_address(state.ctypes.data).threads = threads
@@ -37,6 +38,11 @@ def services_for(threads: int, compile_pool: Callable[[], bytes]) -> Services:
             table = Services(SERVICES_VERSION, threads, state.ctypes.data, _pool_code[0].address, allocate, free)
             _by_thread_count[threads] = table
         return _by_thread_count[threads]
+
+
+def python_entry_address() -> int:
+    """The function that calls programs from Python. It comes with the pool's code, so `services_for` has loaded it."""
+    return _pool_code[0].others[0]
 
 
 def _immortal(value: T) -> T:
