@@ -38,7 +38,10 @@ class Optimised:
         options = llvm.create_pipeline_tuning_options(speed_level=2 if is_gpu else 1)
         options.loop_vectorization, options.slp_vectorization, options.loop_unrolling = False, False, is_gpu
         passes = llvm.create_pass_builder(self._machine, options)
-        passes.getModulePassManager().run(self._module, passes)
+        manager = passes.getModulePassManager()
+        manager.run(self._module, passes)
+        llvm.NewPassManager._dispose(manager)  # llvmlite's own `close` frees nothing, which costs 50 KB a model.
+        manager.detach()
 
     def __del__(self) -> None:
         if hasattr(self, "_module"):
