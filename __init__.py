@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import lang, library, ops, testing
+    from . import benchmark, lang, library, ops, profiling, testing
     from .base.dtypes import DType
     from .base.errors import FusileError
     from .engine.context import DeviceContext
@@ -39,17 +39,19 @@ _HOMES = {
     "TensorType": "ir.types:TensorType",
     "TensorValue": "frontend.graph.value:TensorValue",
     "accelerator_count": "runtime.devices:accelerator_count",
+    "benchmark": "benchmark:",
     "dim": "ir.expr:symbol",
     "lang": "lang:",
     "library": "library:",
     "ops": "ops:",
+    "profiling": "profiling:",
     "testing": "testing:",
 }
 
 __all__ = [
     "CPU", "Accelerator", "BufferType", "BufferValue", "DType", "DeviceContext", "FusileError", "Graph",
-    "InferenceSession", "Model", "Simulator", "Tensor", "TensorType", "TensorValue", "accelerator_count", "dim", "lang",
-    "library", "ops", "testing",
+    "InferenceSession", "Model", "Simulator", "Tensor", "TensorType", "TensorValue", "accelerator_count", "benchmark",
+    "dim", "lang", "library", "ops", "profiling", "testing",
 ]  # fmt: skip
 
 

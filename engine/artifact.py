@@ -21,6 +21,19 @@ class KernelInfo:
         return f"{self.name} ({', '.join(self.ops)})"
 
 
+@dataclass(frozen=True)
+class Work:
+    """The least that one launch of a kernel must do, in the formulas of `timing.formulas`."""
+
+    kernel: str
+    shapes: str  # The sizes of what it runs over, or of a matmul's factors with " @ " between them.
+    flops: str
+    bytes: str
+    constant_bytes: str  # The part of `bytes` that is weights.
+    arithmetic: str  # The name of the dtype that it multiplies in.
+    custom_op: str  # If there is one, its arithmetic is not counted, and its tensors count in full.
+
+
 @dataclass(frozen=True, eq=False)
 class Port:
     """An input or an output. A symbolic size is its expression, as text."""
@@ -50,3 +63,4 @@ class Artifact:
     kernels: Sequence[KernelInfo]
     steps: Sequence[KernelInfo]  # One for each call of a kernel function, as `Services.observe` counts them.
     explanation: str
+    work: Sequence[Work] = ()  # One for each distinct kernel.

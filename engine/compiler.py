@@ -17,6 +17,7 @@ from ..codegen.machine import host_target
 from ..codegen.module import generate_code
 from ..ir.module import new_context, save_module
 from .pass_runner import Crash, explaining, passes_in, run_pass
+from .progress import compiling
 from .providers import Provider
 from .sources import Source
 
@@ -25,6 +26,7 @@ def resolve_target(name: str) -> Target:
     return host_target() if name == "host" else named_target(name)
 
 
+@compiling("running the passes")
 def compile_source(
     source: Source,
     target: Target,
@@ -42,8 +44,9 @@ def compile_source(
         for step in passes:
             begun.append(step)
             before_pass(step, module)
-            run_pass(step, module, context, verify_ours=verify_each)
-        with explaining("code generation failed"):
+            with compiling(f"pass {len(begun)} of {len(passes)}, {step.name}"):
+                run_pass(step, module, context, verify_ours=verify_each)
+        with compiling("generating code"), explaining("code generation failed"):
             return module, generate_code(module, target)
     except Crash as crash:
         command = _command_to_repeat(source, target, begun)

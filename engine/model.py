@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn, cast
 
@@ -14,6 +15,7 @@ from ..runtime.gpu.tensors import GpuTensor
 from ..runtime.tensor import Tensor
 from .artifact import Artifact
 from .model_inputs import as_input, inputs_inside_buffers
+from .timing.hook import recorders
 
 
 class Model:
@@ -44,12 +46,22 @@ class Model:
         """What fused, what did not and why, the packed layouts, and the size of the workspace."""
         return self._artifact.explanation
 
+    def export(self, path: str | os.PathLike[str], *, prefix: str | None = None, external_weights: bool = False) -> None:
+        """Write a shared library for this model's device and, beside it, its C header.
+
+        `prefix` starts its C names, and is by default the file's stem without `lib`. With `external_weights`, or if
+        they exceed 1 GiB, the weights go in a file of their own.
+        """
+        from .export import export, plan_export
+
+        export(self._artifact, plan_export(path, self._artifact.target, prefix), external_weights=external_weights)
+
     def execute(self, *inputs: Any) -> list[Tensor]:
         """Run on `Tensor`s, NumPy arrays or DLPack objects, given in order or as one dict by name.
 
         On a GPU it may return before the work is done. Whatever uses an output waits for it.
         """
-        if self._directly is not None:
+        if self._directly is not None and not recorders:
             values: Any = inputs
             if len(inputs) == 1 and type(named := inputs[0]) is dict:
                 values = [*map(named.get, self._names)] if len(named) == len(self._names) else ()
@@ -58,11 +70,17 @@ class Model:
         return self._execute(inputs, None)
 
     def _execute(self, inputs: Sequence[Any], stream: Stream | None) -> list[Tensor]:
-        tensors, executable = self._on_device(inputs), self._executable
+        tensors = self._on_device(inputs)
         if self._has_buffers:
             for position in inputs_inside_buffers(self._inputs, tensors):
                 tensors[position] = tensors[position]._copy()
-        if isinstance(executable, GpuExecutable):
+        for recorder in recorders:
+            with recorder.call(self._artifact.steps, self._executable, stream):
+                return self._run(tensors, stream)
+        return self._run(tensors, stream)
+
+    def _run(self, tensors: list[Tensor], stream: Stream | None) -> list[Tensor]:
+        if isinstance(executable := self._executable, GpuExecutable):
             return [*executable(cast("list[GpuTensor]", tensors), stream or executable.gpu.stream)]
         return [Tensor(array) for array in executable([tensor._array for tensor in tensors])]
 

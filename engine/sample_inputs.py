@@ -62,7 +62,7 @@ def samples_for(
         _RECIPES if free else [each for each in _RECIPES if each[0].start > 1]
     ):
         rng = np.random.default_rng(seed)
-        sizes = _sizes(function, {symbol: int(size) for symbol, size in pinned.items()}, free, list(pool), rng)
+        sizes = allowed_sizes(function, {symbol: int(size) for symbol, size in pinned.items()}, free, list(pool), rng)
         choices: list[list[Array]] = []
         for (name, tensor), argument in zip(declared.items(), function.block.args, strict=True):
             if name in given:
@@ -72,15 +72,20 @@ def samples_for(
             else:
                 shape = tuple(max(size, 0) for size in Interpreter(sizes).shape(tensor.shape))
                 choices.append(_arrays(shape, tensor.dtype, floats, largest, rng))
-        if (inputs := _first_that_run(choices, runs)) is not None:
+        if (inputs := first_that_run(choices, runs)) is not None:
             words = [f"random inputs with {floats}", *(f"{symbol.name}={sizes[symbol]}" for symbol in free)]
             yield Sample(", ".join(words), inputs, any(sizes[symbol] == 0 for symbol in free))
 
 
-def _sizes(
-    function: graph.FuncOp, pinned: dict[Symbol, int], free: list[Symbol], pool: list[int], rng: np.random.Generator
+def allowed_sizes(
+    function: graph.FuncOp,
+    pinned: dict[Symbol, int],
+    free: list[Symbol],
+    pool: list[int],
+    rng: np.random.Generator,
+    preferred: Mapping[Symbol, int] | None = None,
 ) -> dict[Symbol, int]:
-    """Sizes that the graph allows, if they can be found: distinct ones from the pool, or else near its own numbers."""
+    """Sizes that the graph allows, if they can be found: `preferred`, from the pool, or near its own numbers."""
     assertions = [op for op in function.block.ops if isinstance(op, graph.AssertOp)]
     values = [*function.block.args, *(result for op in function.block.ops for result in op.results)]
     shapes = {shape for value in values if symbols_of(*(shape := type_of(value).shape))}
@@ -92,14 +97,16 @@ def _sizes(
                 interpreter.run(assertion, [])
         except FusileError:
             return False
-        return all(min(shape) >= 0 and math.prod(shape) <= _MOST_ELEMENTS for shape in map(interpreter.shape, shapes))
+        return all(min(shape) >= 0 and math.prod(shape) <= most_elements for shape in map(interpreter.shape, shapes))
 
     dims = [*(op.lhs.data - op.rhs.data for op in assertions), *(dim for shape in shapes for dim in shape)]
     if unknown := [symbol for symbol in symbols_of(*dims) if symbol not in pinned and symbol not in free]:
         raise FusileError(f"no input's shape has the size {unknown[0].name!r}, so the graph cannot run")
     numbers = sorted({abs(int(evaluate(dim, pinned | dict.fromkeys(free, 0)))) for dim in dims})
     wider = [*pool, *(number + extra for number in numbers for extra in (0, *pool)), 1, 2, 16, 32, 64, 128, 256]
-    first = sizes = pinned | dict(zip(free, np.resize(rng.permutation(pool), len(free)).tolist(), strict=True))
+    distinct = dict(zip(free, np.resize(rng.permutation(pool), len(free)).tolist(), strict=True))
+    first = sizes = pinned | distinct | dict(preferred or {})
+    most_elements = _MOST_ELEMENTS if preferred is None else math.inf
     for attempt in range(_SIZE_ATTEMPTS if free else 0):
         if is_allowed(sizes):
             return sizes
@@ -125,7 +132,7 @@ def _arrays(shape: tuple[int, ...], dtype: DType, floats: str, largest: int, rng
     return [array.astype(dtype.numpy)]
 
 
-def _first_that_run(choices: Sequence[Sequence[Array]], runs: Callable[[Sequence[Array]], bool]) -> list[Array] | None:
+def first_that_run(choices: Sequence[Sequence[Array]], runs: Callable[[Sequence[Array]], bool]) -> list[Array] | None:
     """Narrow all inputs until the graph runs, then widen each as far as it goes alone."""
     for level in range(max(map(len, choices))):
         inputs = [each[min(level, len(each) - 1)] for each in choices]

@@ -7,6 +7,8 @@ from xdsl.passes import ModulePass
 
 from ...ir import graph, kernel
 from ...ir.module import module_text
+from ..artifact import Work
+from ..timing.counting import work_in
 from .flow import Flow
 
 
@@ -15,6 +17,7 @@ class Recording:
 
     def __init__(self, *, with_listings: bool = False) -> None:
         self.flow = Flow(None)
+        self.work: list[Work] = []
         self.listings: dict[str, dict[str, str]] = {}
         self._with_listings = with_listings
 
@@ -23,7 +26,7 @@ class Recording:
             fusions = [op for op in function.block.ops if isinstance(op, graph.FusionOp)]
             if not fusions or any(fusion.kernel is None for fusion in fusions):
                 continue
-            self.flow = Flow(function)
+            self.flow, self.work = Flow(function), work_in(function)
             if self._with_listings:
                 first_use = {fusion.get("kernel"): fusion for fusion in reversed(fusions)}
                 for title, fusion in first_use.items():

@@ -90,6 +90,9 @@ class _Call:
     def use(self, calls: NativeCalls) -> None:
         self._services.launch, self._services.copy_to_host, self._services.synchronize = calls
 
+    def observe_with(self, observer: int | None) -> None:
+        self._services.observe = observer
+
     def bind(self, inputs: Sequence[GpuTensor]) -> None:
         for position, tensor in enumerate(inputs):
             shape = tensor._shape
@@ -143,6 +146,7 @@ class GpuExecutable:
         self._constants = [gpu.upload(densified(array), gpu.stream) for array in constants]
         self.constant_table = (ctypes.c_void_p * len(constants))(*(each.block.address for each in self._constants))
         self._idle: list[_Call] = []
+        self.observer: int | None = None  # For `Services.observe`.
 
     def __call__(self, inputs: Sequence[GpuTensor], stream: Stream) -> list[GpuTensor]:
         """Enqueue the work. The inputs must be as many as the program takes, and it checks all else itself."""
@@ -154,6 +158,7 @@ class GpuExecutable:
             self.order_inputs(inputs, stream)
             call.bind(inputs)
             call.prepare(stream)
+            call.observe_with(self.observer)
             call.run(stream)
             outputs = call.take_outputs()
         finally:

@@ -1,0 +1,1 @@
+"""Measuring: benchmarks, profiles, and the peaks that they are held against."""

@@ -1,0 +1,124 @@
+"""Count each fusion's arithmetic and memory traffic from its shapes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from xdsl.dialects import arith
+from xdsl.ir import Operation, SSAValue
+
+from ...base.dtypes import DType
+from ...ir import graph
+from ...ir.attributes import scalar_of, type_of
+from ...ir.expr import Atom, Call, Dim, Expr, Symbol, leaves, minimum, product
+from ...ir.index_map import parameter
+from ...ir.scalar_table import primitive_of
+from ...ir.symbols import solve_symbols
+from ..artifact import Work
+
+
+def work_in(function: graph.FuncOp) -> list[Work]:
+    """For each kernel of a function whose fusions have been outlined."""
+    formulas = _Formulas(function)
+    fusions = {op.get("kernel"): op for op in function.block.ops if isinstance(op, graph.FusionOp)}
+    return [_work(name, fusion, formulas) for name, fusion in fusions.items()]
+
+
+def _work(name: str, fusion: graph.FusionOp, formulas: _Formulas) -> Work:
+    used, anchor = _elements_used(fusion), fusion.anchor
+    read = {
+        x: used[inner] * type_of(x).dtype.itemsize for x, inner in zip(fusion.operands, fusion.block.args, strict=True)
+    }
+    written = [*fusion.sinks, *graph.updated_by(anchor)]
+    if isinstance(anchor, graph.MatmulOp):
+        shapes = [type_of(factor).shape for factor in anchor.operands]
+    else:
+        shapes = [fusion.get("over") if anchor is None else type_of([*anchor.results, *written][0]).shape]
+    return Work(
+        kernel=name,
+        shapes=" @ ".join(" ".join(map(formulas, shape)) for shape in shapes),
+        flops=formulas(sum(_flops(op, used) for op in fusion.block.ops)),
+        bytes=formulas(sum(read.values()) + sum(type_of(x).size * type_of(x).dtype.itemsize for x in written)),
+        constant_bytes=formulas(sum(size for x, size in read.items() if isinstance(x.owner, graph.ConstantOp))),
+        arithmetic=_arithmetic(fusion).name,
+        custom_op=anchor.op_name if isinstance(anchor, graph.CallOp) else "",
+    )
+
+
+def _elements_used(fusion: graph.FusionOp) -> dict[SSAValue, Dim]:
+    """How many of each value's elements the kernel needs. A slice or a gather needs only what it picks."""
+    used: dict[SSAValue, Dim] = defaultdict(int)
+    for op in reversed(list(fusion.block.ops)):
+        for value, count in _needs(op, used):
+            size = type_of(value).size
+            used[value] = size if size in (count, used[value]) else minimum(size, used[value] + count)
+    return used
+
+
+def _needs(op: Operation, used: dict[SSAValue, Dim]) -> Iterable[tuple[SSAValue, Dim]]:
+    match op:
+        case graph.ViewOp():
+            return [(op.source, minimum(used[op.result], _positions_told_apart(op)))]
+        case graph.MapOp() | graph.GatherOp() | graph.ConcatOp():
+            return [(operand, used[op.result]) for operand in op.operands]
+        case graph.WriteOp():
+            return [(op.value, type_of(op.value).size)]
+    return [(operand, type_of(operand).size) for operand in op.operands]
+
+
+def _positions_told_apart(view: graph.ViewOp) -> Dim:
+    """Along an axis that its map ignores, a view repeats the same elements."""
+    mentioned = leaves(*view.map.data.results)
+    return product(size for axis, size in enumerate(view.type.shape) if parameter(axis) in mentioned)
+
+
+def _flops(op: Operation, used: dict[SSAValue, Dim]) -> Dim:
+    match op:
+        case graph.MatmulOp() if op.type.dtype.is_float:
+            return 2 * op.type.size * type_of(op.lhs).shape[-1]
+        case graph.MapOp():
+            return sum(map(_scalar_flops, op.block.ops)) * used[op.result]
+        case graph.ReduceOp():
+            return sum(map(_scalar_flops, op.block.ops)) * type_of(op.inputs[0]).size
+    return 0
+
+
+def _scalar_flops(op: Operation) -> int:
+    found = primitive_of(op)
+    if found is None or isinstance(op, arith.CmpfOp) or not scalar_of(op.results[0])[0].is_float:
+        return 0
+    return 2 if found[0].name == "fma" else 1
+
+
+def _arithmetic(fusion: graph.FusionOp) -> DType:
+    if isinstance(anchor := fusion.anchor, graph.MatmulOp) and anchor.type.dtype.is_float:
+        return anchor.type.dtype
+    dtypes = {type_of(result).dtype for op in fusion.block.ops for result in op.results}
+    return DType.float64 if DType.float64 in dtypes and DType.float32 not in dtypes else DType.float32
+
+
+class _Formulas:
+    """Writes an expression of the symbols as a formula of the inputs' sizes."""
+
+    def __init__(self, function: graph.FuncOp) -> None:
+        self._known: dict[Atom, str] = {}
+        for step in solve_symbols([type_of(argument).shape for argument in function.block.args]):
+            size = Symbol(f"#input{step.input}.{step.axis}")
+            self._known[size] = f"{step.input}.{step.axis}"
+            self._known[step.symbol] = self(step.value(size.expr))
+
+    def __call__(self, dim: Dim) -> str:
+        if not isinstance(dim, Expr):
+            return str(dim)
+        terms = [_joined("product", [str(factor), *map(self._atom, atoms)]) for atoms, factor in dim.terms]
+        return _joined("sum", terms)
+
+    def _atom(self, atom: Atom) -> str:
+        if isinstance(atom, Call):
+            return _joined(atom.function, [*map(self, atom.arguments)])
+        return self._known.get(atom, "0")  # A size that no input has is reported by a later pass.
+
+
+def _joined(function: str, operands: list[str]) -> str:
+    return " ".join([operands[0], *(f"{operand} {function}" for operand in operands[1:])])

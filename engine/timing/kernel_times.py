@@ -1,0 +1,45 @@
+"""The time of each of a model's steps, over many calls."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...runtime.devices import GpuDevice
+from ...runtime.tensor import Tensor
+from ..context import DeviceContext
+from ..model import Model
+from .peak_kernels import dawdle
+from .profile import Profile
+
+_LONGEST_DELAY_SECONDS = 0.05
+
+
+def kernel_seconds(model: Model, inputs: Sequence[Any], calls: int) -> tuple[list[list[float]], Profile]:
+    """For each call the seconds of each step, and the profile that they come from."""
+    tensors = model._on_device(inputs)
+    give_head_start = _head_start(model, tensors) if isinstance(model.device, GpuDevice) else lambda: None
+    with Profile() as profile:
+        for _ in range(calls):
+            give_head_start()
+            model.execute(*tensors)
+    seconds, steps = [span.seconds for span in profile.spans if span.kind == "kernel"], len(model._artifact.steps)
+    return [seconds[call * steps : (call + 1) * steps] for call in range(calls)], profile
+
+
+def _head_start(model: Model, inputs: Sequence[Tensor]) -> Callable[[], None]:
+    """A GPU that keeps up with the host would wait between events, and a short kernel would seem to take that long.
+
+    So the GPU is held back for as long as the host needs to enqueue a whole call.
+    """
+    context, word = DeviceContext(model.device), Tensor.from_numpy(np.zeros(1, np.float32)).to(model.device)
+    model.execute(*inputs)
+    with Profile():
+        for _ in range(2):  # The first call sets the profile up.
+            start = time.perf_counter()
+            model.execute(*inputs)
+            rounds = int(min(time.perf_counter() - start, _LONGEST_DELAY_SECONDS) * 1e9)
+    return lambda: context.enqueue_function(dawdle, word, rounds, grid_dim=1, block_dim=1)

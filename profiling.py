@@ -1,0 +1,6 @@
+"""Where the time goes: named ranges and every model's kernels, as data or as a trace."""
+
+from .engine.timing.profile import Profile, range
+from .engine.timing.recorder import Span
+
+__all__ = ["Profile", "Span", "range"]
