@@ -5,17 +5,27 @@ A program is `int32 run(CallState*, TensorDescriptor* inputs, TensorDescriptor* 
 """
 
 import ctypes
+import enum
 
 from .limits import ALIGNMENT, MAX_RANK, MAX_THREADS
 
 ENTRY_POINT = "fusile_run"
 POOL_ENTRY_POINT = "fusile_parallel_for"
+POOL_STOP = "fusile_stop_pool"
 SERVICES_VERSION = 2
 ERROR_BYTES = 2048
 
 
+class OutputMode(enum.IntEnum):
+    """What a program does about its outputs. It always fills in their dtypes and shapes."""
+
+    ALLOCATE = 0  # It allocates them, and the caller frees them.
+    GIVEN = 1  # It writes to the memory that the descriptors point at.
+    SHAPES_ONLY = 2  # It checks the inputs' types and sizes, and runs nothing.
+
+
 class TensorDescriptor(ctypes.Structure):
-    """A dense row-major tensor. The program allocates each output and fills in its descriptor."""
+    """A dense row-major tensor."""
 
     _fields_ = (
         ("data", ctypes.c_void_p),
@@ -57,6 +67,7 @@ class CallState(ctypes.Structure):
         ("functions", ctypes.c_void_p),  # The driver's handle for each of the PTX's entries.
         ("device_status", ctypes.c_void_p),  # Two words like the above, on the GPU. They must be 0 before a call.
         ("driver_error", ctypes.c_int64),  # What a GPU service returned, if that is why the call failed.
+        ("output_mode", ctypes.c_int64),
         ("error", ctypes.c_char * ERROR_BYTES),
     )
 
@@ -67,7 +78,8 @@ class PoolQueue(ctypes.Structure):
     _fields_ = (
         ("unclaimed", ctypes.c_int64),
         ("end", ctypes.c_int64),
-        ("padding", ctypes.c_char * (ALIGNMENT - 16)),
+        ("thread", ctypes.c_int64),  # A worker to join, or 0.
+        ("padding", ctypes.c_char * (ALIGNMENT - 24)),
     )
 
 
@@ -83,7 +95,7 @@ class Pool(ctypes.Structure):
         ("closure", ctypes.c_void_p),
         ("sleepers", ctypes.c_int64),
         ("epoch", ctypes.c_int32),  # The futex word: counts jobs.
-        ("unused", ctypes.c_int32),
+        ("stopping", ctypes.c_int32),
         ("unfinished", ctypes.c_int64),
         ("padding", ctypes.c_char * (ALIGNMENT - 8)),
         ("queues", PoolQueue * MAX_THREADS),

@@ -81,6 +81,11 @@ def named_target(name: str) -> Target:
     return NAMED_TARGETS[name]
 
 
+def baseline_of(cpu: Target) -> Target:
+    """The target whose code every CPU of this one's architecture runs."""
+    return NAMED_TARGETS["x86-64" if cpu.is_x86 else "aarch64"]
+
+
 def gpu_target(capability: int, shared_bytes: int) -> Target:
     """The target for a GPU that a driver describes. The driver compiles PTX for any later capability too."""
     known = [each for each in NAMED_TARGETS.values() if 0 < each.capability <= capability and each.name[-1] != "a"]

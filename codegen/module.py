@@ -7,7 +7,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..base.target import Target
+from ..base.target import Target, baseline_of
 from ..ir import host, kernel
 from .escape_trial import check_escapes
 from .gpu.launches import DeviceModule, emit_launcher
@@ -36,7 +36,8 @@ class GpuCode:
         return self._device.llvm_ir()
 
     def object_file(self) -> bytes:
-        return MachineCode(self._host_module, host_target()).object_file()
+        # It only launches kernels, so it gains nothing from features that another machine may lack.
+        return MachineCode(self._host_module, baseline_of(host_target())).object_file()
 
 
 def generate_code(module: ModuleOp, target: Target) -> Any:

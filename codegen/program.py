@@ -9,7 +9,7 @@ from typing import Any
 
 from xdsl.ir import Operation, SSAValue
 
-from ..base.abi import ENTRY_POINT, ERROR_BYTES, CallState, Services, TensorDescriptor
+from ..base.abi import ENTRY_POINT, ERROR_BYTES, CallState, OutputMode, Services, TensorDescriptor
 from ..base.dtypes import DType
 from ..base.errors import FusileError
 from ..base.limits import ALIGNMENT
@@ -47,18 +47,34 @@ class Program:
         emit = self.emit
         count = sum(isinstance(op, host.OutputOp) for op in self.program.block.ops)
         results = [self._descriptor(self.outputs, position) for position in range(count)]
-        for descriptor in results:
-            emit.set_field(descriptor, TensorDescriptor.data, POINTER(None))
+        with self._in_mode(OutputMode.ALLOCATE):
+            for descriptor in results:
+                emit.set_field(descriptor, TensorDescriptor.data, POINTER(None))
         emit.set_field(self.state, CallState.failed_check, I64(0))
-        for op in self.program.block.ops:
-            self.memory.update(zip(op.results, [self._emit_op(op)], strict=False))
+        ops = list(self.program.block.ops)
+        work = next((n for n, op in enumerate(ops) if isinstance(op, host.WorkspaceOp | host.LaunchOp)), len(ops))
+        if any(isinstance(op, host.OutputOp) for op in ops[work:]):
+            raise FusileError("a host program must declare its outputs before its workspace and its launches")
+        self._emit_ops(ops[:work])
+        with self._in_mode(OutputMode.SHAPES_ONLY):
+            emit.ret(I32(0))
+        self._emit_ops(ops[work:])
         self._observe()
         self._finish()
         emit.ret(I32(0))
         emit.position_at_end(self.failure)
-        for descriptor in results:
-            self._release(emit.get_field(descriptor, TensorDescriptor.data, POINTER))
+        with self._in_mode(OutputMode.ALLOCATE):
+            for descriptor in results:
+                self._release(emit.get_field(descriptor, TensorDescriptor.data, POINTER))
         emit.ret(I32(1))
+
+    def _in_mode(self, mode: OutputMode) -> Any:
+        emit = self.emit
+        return emit.if_then(emit.icmp_signed("==", emit.get_field(self.state, CallState.output_mode), I64(mode.value)))
+
+    def _emit_ops(self, ops: Sequence[Operation]) -> None:
+        for op in ops:
+            self.memory.update(zip(op.results, [self._emit_op(op)], strict=False))
 
     def _emit_op(self, op: Operation) -> Value:
         emit = self.emit
@@ -154,11 +170,12 @@ class Program:
         descriptor = self._descriptor(self.outputs, op.position.data)
         for axis, size in enumerate(declared.shape):
             emit.store(self.sizes(size), self._size_slot(descriptor, axis))
-        memory = self._allocate(self._byte_count(declared.size * declared.dtype.itemsize, what), what)
-        emit.set_field(descriptor, TensorDescriptor.data, memory)
+        size = self._byte_count(declared.size * declared.dtype.itemsize, what)
+        with self._in_mode(OutputMode.ALLOCATE):
+            emit.set_field(descriptor, TensorDescriptor.data, self._allocate(size, what))
         emit.set_field(descriptor, TensorDescriptor.dtype, I32(declared.dtype.value))
         emit.set_field(descriptor, TensorDescriptor.rank, I32(declared.rank))
-        return memory
+        return emit.get_field(descriptor, TensorDescriptor.data, POINTER)
 
     def _reserve_workspace(self, size: Dim) -> None:
         emit, state = self.emit, self.state

@@ -10,7 +10,7 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
-from ..base.abi import POOL_ENTRY_POINT, Pool, PoolQueue
+from ..base.abi import POOL_ENTRY_POINT, POOL_STOP, Pool, PoolQueue
 from ..base.target import Target
 from .llvm import I32, I64, POINTER, VOID, Emitter, Value, ir
 
@@ -22,10 +22,12 @@ _FUTEX_WAIT, _FUTEX_WAKE = 128, 129  # The private forms.
 
 
 def emit_thread_pool(target: Target) -> Any:
-    """A module that defines `void fusile_parallel_for(Pool*, task, closure, count)`."""
+    """A module that defines `void fusile_parallel_for(Pool*, task, closure, count)` and `fusile_stop_pool(Pool*)`."""
     module = ir.Module("fusile.pool")
     module.triple = target.triple
-    _PoolCode(module, target).parallel_for()
+    code = _PoolCode(module, target)
+    code.parallel_for()
+    code.stop()
     return module
 
 
@@ -98,8 +100,9 @@ class _PoolCode:
         (pool,) = emit.function.args
         number = emit.add(_add(emit, _field(emit, pool, Pool.last_worker), I64(1)), I64(1))
         epoch, sleepers = _field(emit, pool, Pool.epoch), _field(emit, pool, Pool.sleepers)
-        with emit.forever():
+        with emit.forever() as stopped:
             seen = _read(emit, epoch, I32)
+            emit.leave_if(emit.icmp_signed("!=", _read(emit, _field(emit, pool, Pool.stopping), I32), I32(0)), stopped)
             emit.call(self.drain, [pool, number])
             woken = emit.append_basic_block("woken")
             with emit.counting(I64(_SPINS_BEFORE_SLEEP)) as spins:
@@ -110,7 +113,7 @@ class _PoolCode:
             _add(emit, sleepers, I64(-1))
             emit.branch(woken)
             emit.position_at_end(woken)
-        emit.unreachable()
+        emit.ret(POINTER(None))
         return emit.function
 
     def parallel_for(self) -> None:
@@ -153,5 +156,20 @@ class _PoolCode:
         with emit.if_then(emit.icmp_signed("==", emit.get_field(pool, Pool.started), I64(0))):
             emit.set_field(pool, Pool.started, I64(1))
             handle = emit.stack_slot(I64)
-            with emit.counting(emit.sub(threads, I64(1))):
-                emit.external("pthread_create", I32, [handle, POINTER(None), self.worker, pool])
+            with emit.counting(emit.sub(threads, I64(1))) as number:
+                failed = emit.external("pthread_create", I32, [handle, POINTER(None), self.worker, pool])
+                with emit.if_then(emit.icmp_signed("==", failed, I32(0))):
+                    emit.set_field(_queue(emit, pool, number), PoolQueue.thread, emit.load(handle, typ=I64))
+
+    def stop(self) -> None:
+        """End the workers of an idle pool and wait for them, so that its state and code can be freed."""
+        emit = Emitter(self.module, POOL_STOP, VOID, [POINTER], exported=True)
+        (pool,) = emit.function.args
+        _write(emit, _field(emit, pool, Pool.stopping), I32(1))
+        _add(emit, _field(emit, pool, Pool.epoch), I32(1))
+        self._futex(emit, pool, _FUTEX_WAKE, I32(2**31 - 1))
+        with emit.counting(emit.get_field(pool, Pool.threads)) as number:
+            thread = emit.get_field(_queue(emit, pool, number), PoolQueue.thread)
+            with emit.if_then(emit.icmp_signed("!=", thread, I64(0))):
+                emit.external("pthread_join", I32, [thread, POINTER(None)])
+        emit.ret_void()

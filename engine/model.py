@@ -46,7 +46,9 @@ class Model:
         """What fused, what did not and why, the packed layouts, and the size of the workspace."""
         return self._artifact.explanation
 
-    def export(self, path: str | os.PathLike[str], *, prefix: str | None = None, external_weights: bool = False) -> None:
+    def export(
+        self, path: str | os.PathLike[str], *, prefix: str | None = None, external_weights: bool = False
+    ) -> None:
         """Write a shared library for this model's device and, beside it, its C header.
 
         `prefix` starts its C names, and is by default the file's stem without `lib`. With `external_weights`, or if

@@ -16,6 +16,7 @@ import numpy as np
 
 from .. import __version__
 from ..base.errors import FusileError, suggest
+from ..base.exported import is_library_name
 from ..base.files import write_atomically
 from ..base.target import NAMED_TARGETS
 from .exits import reporting_errors
@@ -29,12 +30,19 @@ def _shape(text: str) -> tuple[str, tuple[int, ...]]:
     return match[1], tuple(map(int, re.findall("[0-9]+", match[2])))
 
 
+def _size(text: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(.+)=([0-9]{1,18})", text)
+    if match is None:
+        raise argparse.ArgumentTypeError(f"expected NAME=128, but got {text!r}")
+    return match[1], int(match[2])
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="fusile", description="Compile and run machine-learning models.")
     parser.add_argument("--version", action="version", version=f"fusile {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     shared = argparse.ArgumentParser(add_help=False)
-    shared.add_argument("model", metavar="MODEL", help="a .onnx, .onnxtxt or .mlir file, or script.py:name for a Graph")
+    shared.add_argument("model", metavar="MODEL", help="a .onnx, .onnxtxt, .mlir or .so file, or script.py:graph")
     shared.add_argument("--custom-ops", metavar="PATH", help="a Python file or package that defines ops")
     shared.add_argument(
         "--shape", metavar="NAME=1x128", type=_shape, action="append", default=[], help="pin an input's shape"
@@ -43,11 +51,13 @@ def _parser() -> argparse.ArgumentParser:
     targeted = argparse.ArgumentParser(add_help=False, parents=[shared])
     targeted.add_argument("--target", choices=["host", *NAMED_TARGETS], default="host")
 
-    compile_ = commands.add_parser("compile", parents=[targeted], help="write a model's IR or machine code")
-    compile_.add_argument("-o", "--output", metavar="FILE", help="instead of standard output")
+    compile_ = commands.add_parser("compile", parents=[targeted], help="write a model as a library, or as text")
+    compile_.add_argument("-o", "--output", metavar="FILE", help="by default libMODEL.so, or standard output")
     compile_.add_argument(
-        "--emit", choices=["ir", "llvm", "asm", "ptx"], required=True, help="ir is the graph before any pass"
+        "--emit", choices=["so", "ir", "llvm", "asm", "ptx"], default="so", help="ir is the graph before any pass"
     )
+    compile_.add_argument("--prefix", help="of the library's C names; by default its file's stem without lib")
+    compile_.add_argument("--external-weights", action="store_true", help="keep the weights in a file of their own")
     compile_.set_defaults(command=_compile)
 
     run = commands.add_parser("run", parents=[shared], help="run a model on .npy files")
@@ -60,6 +70,17 @@ def _parser() -> argparse.ArgumentParser:
     explain = commands.add_parser("explain", parents=[targeted], help="show what fused, what did not, and why")
     explain.add_argument("--html", metavar="FILE", help="write a page with a picture, and each kernel's code")
     explain.set_defaults(command=_explain)
+
+    bench = commands.add_parser("bench", parents=[shared], help="time a model and each of its kernels")
+    bench.add_argument("--input", metavar="NAME=FILE.npy", type=named_file, action="append", default=[])
+    bench.add_argument(
+        "--size", metavar="NAME=128", type=_size, action="append", default=[], help="run with a symbolic size at this"
+    )
+    bench.add_argument("--device", choices=["cpu", "cuda", "sim"], default="cpu", help="sim cannot be timed")
+    bench.add_argument("--threads", metavar="N", type=int, help="by default, one for each core")
+    bench.add_argument("--seconds", metavar="S", type=float, default=1.0, help="how long to time the model for")
+    bench.add_argument("--trace", metavar="FILE.json", help="write a trace for ui.perfetto.dev")
+    bench.set_defaults(command=_bench)
 
     doctor = commands.add_parser("doctor", help="show what this machine has, and what to do about what it lacks")
     doctor.set_defaults(command=_doctor)
@@ -126,7 +147,34 @@ def _model_source(arguments: argparse.Namespace) -> object:
     return found[name]
 
 
+def _export(arguments: argparse.Namespace) -> None:
+    from ..engine.cache.lookup import Request, artifact_for
+    from ..engine.compiler import resolve_target
+    from ..engine.export import export, plan_export
+    from ..engine.session import InferenceSession
+
+    target, read = resolve_target(arguments.target), _model_files(arguments)
+    path = f"lib{Path(_model_file(arguments)).stem}.so" if arguments.output is None else arguments.output
+    _check_output("-o", path, read)
+    destination = plan_export(path, target, arguments.prefix)
+    for beside in (destination.header, destination.weights):
+        _check_output("-o", str(beside), read)
+    shapes, threads = by_name("--shape", arguments.shape), InferenceSession().num_threads
+    artifact = artifact_for(Request(_model_source(arguments), shapes, None, False, target, threads))
+    export(artifact, destination, external_weights=arguments.external_weights)
+
+
 def _compile(arguments: argparse.Namespace) -> None:
+    if is_library_name(arguments.model):
+        raise FusileError(f"{arguments.model} is compiled already; give the model that it was compiled from")
+    if arguments.emit == "so":
+        return _export(arguments)
+    if arguments.prefix is not None or arguments.external_weights:
+        raise FusileError(f"--prefix and --external-weights are for --emit so, not --emit {arguments.emit}")
+    _write_text(arguments)
+
+
+def _write_text(arguments: argparse.Namespace) -> None:
     from ..engine.compiler import compile_source, resolve_target
     from ..engine.sources import import_source
     from ..ir.module import module_text, save_module
@@ -149,7 +197,17 @@ def _compile(arguments: argparse.Namespace) -> None:
         write_atomically(arguments.output, [text.encode()])
 
 
+def _explain_library(arguments: argparse.Namespace) -> None:
+    from ..runtime.exported import read_description
+
+    if arguments.html or arguments.shape or arguments.custom_ops or arguments.target != "host":
+        raise FusileError(f"{arguments.model} is compiled already, so it has only the text, and takes no options")
+    print(read_description(arguments.model).explanation)
+
+
 def _explain(arguments: argparse.Namespace) -> None:
+    if is_library_name(arguments.model):
+        return _explain_library(arguments)
     from ..engine.compiler import resolve_target
     from ..engine.explain.command import explain
     from ..engine.session import InferenceSession
@@ -187,6 +245,21 @@ def _run(arguments: argparse.Namespace) -> None:
             with members.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, tensor.to_numpy())
     write_atomically(arguments.output, [archive.getbuffer()])
+
+
+def _bench(arguments: argparse.Namespace) -> None:
+    from ..engine.session import InferenceSession
+    from ..runtime.devices import CPU, Accelerator
+    from ..simulator.device import Simulator
+    from .bench import bench
+
+    device = {"cpu": CPU, "cuda": Accelerator, "sim": Simulator}[arguments.device]()
+    session = InferenceSession([device], arguments.threads)
+    _check_output("--trace", arguments.trace, [*_model_files(arguments), *(path for _, path in arguments.input)])
+    shapes, sizes = by_name("--shape", arguments.shape), by_name("--size", arguments.size)
+    source, given = _model_source(arguments), read_inputs(arguments.input)
+    for line in bench(session, source, shapes, given, sizes, arguments.seconds, arguments.trace):
+        print(line, flush=True)
 
 
 def _doctor(_: argparse.Namespace) -> None:

@@ -100,6 +100,9 @@ class Backend:
     def cuDevicePrimaryCtxRetain(self, out, device):
         store(out, device + 1)
 
+    def cuDevicePrimaryCtxRelease(self, device):
+        require(self.calls["cuDevicePrimaryCtxRelease"] <= self.calls["cuDevicePrimaryCtxRetain"], "INVALID_CONTEXT")
+
 
 class Context:
     def __init__(self, target, number):

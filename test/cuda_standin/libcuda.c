@@ -36,6 +36,7 @@ static CUresult forward(const char *name, uint64_t *arguments) {
     X(cuDeviceTotalMem, 3020, (size_t *size, CUdevice device), W(size), device) \
     X(cuDeviceGetAttribute, 2000, (int *value, CUdevice_attribute which, CUdevice device), W(value), which, device) \
     X(cuDevicePrimaryCtxRetain, 7000, (CUcontext *context, CUdevice device), W(context), device) \
+    X(cuDevicePrimaryCtxRelease, 11000, (CUdevice device), device) \
     X(cuCtxSynchronize, 2000, (void), 0) \
     X(cuMemGetInfo, 3020, (size_t *unused, size_t *total), W(unused), W(total)) \
     X(cuMemAlloc, 3020, (CUdeviceptr *address, size_t size), W(address), size) \

@@ -1,0 +1,1 @@
+"""A compiled program as a shared library: its C header, the C code around it, and linking."""

@@ -1,0 +1,94 @@
+"""From a compiled model to a shared library, its header and perhaps a weights file."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..base.errors import FusileError
+from ..base.exported import FORMAT_VERSION, Description, ExportedKernel, ExportedPort, Weights, is_library_name
+from ..base.staging import publish, staging_folder
+from ..base.target import Target, baseline_of
+from ..codegen.export.header import choose_prefix, header_text
+from ..codegen.export.linker import find_compiler, link
+from ..codegen.export.tables import WEIGHTS_FILE
+from ..codegen.machine import host_target
+from .artifact import Artifact, Port
+
+# Code reaches its data by 32-bit offsets, so a library must stay well under 2 GiB.
+MAX_LINKED_WEIGHT_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class Destination:
+    library: Path
+    header: Path
+    weights: Path
+    prefix: str
+
+
+def plan_export(path: str | os.PathLike[str], target: Target, prefix: str | None = None) -> Destination:
+    """Where the files go. It finds what would stop an export, so call it before compiling."""
+    if not isinstance(path, str | os.PathLike) or not is_library_name(path):
+        raise FusileError(f"a library's name must end in .so, as libnet.so does, but it is {str(path)!r}")
+    given = Path(path)
+    if not os.path.isdir(given.parent):
+        raise FusileError(f"cannot write {path}: there is no folder {given.parent}")
+    prefix = choose_prefix(given, prefix)
+    library = Path(os.path.realpath(given))
+    weights = library.with_name(f"{library.name.removesuffix('.so')}.weights")
+    destination = Destination(library, library.with_name(f"{prefix}.h"), weights, prefix)
+    for file in (library, destination.header, weights):
+        if os.path.exists(file) and not os.path.isfile(file):
+            raise FusileError(f"cannot write {file}: it is {'a folder' if file.is_dir() else 'not a regular file'}")
+    find_compiler(_cpu_of(target))
+    return destination
+
+
+def export(artifact: Artifact, destination: Destination, *, external_weights: bool = False) -> None:
+    defaults = {port: port.default for port in artifact.inputs if port.default is not None}
+    weights, count = Weights([*artifact.constants, *defaults.values()]), len(artifact.constants)
+    is_external = external_weights or weights.size > MAX_LINKED_WEIGHT_BYTES
+    default_offsets = dict(zip(defaults, weights.offsets[count:], strict=True))
+
+    def exported(port: Port) -> ExportedPort:
+        default = default_offsets.get(port), None if port.default is None else port.default.shape
+        return ExportedPort(port.name, port.dtype.value, port.shape, port.is_buffer, *default)
+
+    description = Description(
+        format=FORMAT_VERSION,
+        prefix=destination.prefix,
+        target=artifact.target.name,
+        device="cuda" if artifact.target.is_gpu else "cpu",
+        weights_file=destination.weights.name if is_external else None,
+        inputs=[*map(exported, artifact.inputs)],
+        outputs=[*map(exported, artifact.outputs)],
+        kernels=[ExportedKernel(each.name, each.ops) for each in artifact.kernels],
+        explanation=artifact.explanation,
+    )
+    try:
+        with staging_folder(destination.library.parent) as folder:
+            with open(folder / WEIGHTS_FILE, "wb") as file:
+                file.writelines(weights.pieces())
+            (folder / "header").write_text(header_text(description))
+            code = artifact.device_code
+            library = link(
+                folder,
+                description,
+                artifact.target,
+                _cpu_of(artifact.target),
+                program=artifact.object_file,
+                ptx=code.ptx if code else "",
+                kernel_names=code.entry_names if code else (),
+                weights_header=weights.header,
+                offsets=weights.offsets[:count],
+            )
+            beside = {folder / WEIGHTS_FILE: destination.weights} if is_external else {}
+            publish({**beside, library: destination.library, folder / "header": destination.header})
+    except OSError as error:
+        raise FusileError(f"cannot write {destination.library}: {error.strerror}") from None
+
+
+def _cpu_of(target: Target) -> Target:
+    return baseline_of(host_target()) if target.is_gpu else target
