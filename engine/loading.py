@@ -2,31 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
+from xdsl.passes import ModulePass
 
 from ..base.errors import FusileError
 from ..base.target import Target
-from ..codegen.machine import MachineCode, host_target
 from ..codegen.program import constants_of
-from ..codegen.python_entry import add_python_entry
-from ..codegen.thread_pool import emit_thread_pool
 from ..ir import host, kernel
 from ..ir.attributes import type_of
 from ..ir.expr import format_dim
-from ..runtime.devices import CPU, Device, GpuDevice, gpu_of
-from ..runtime.executable import Executable
-from ..runtime.gpu.executable import GpuExecutable
-from ..runtime.services import services_for
+from ..runtime.devices import CPU, Device, GpuDevice
 from .artifact import Artifact, DeviceCode, KernelInfo, Port
 from .compiler import compile_source
 from .explain.recording import Recording
 from .explain.text import explanation
 from .model import Model
+from .progress import compiling
 from .sources import Source
+from .starting import start_model
 
 
 def build_model(
@@ -41,22 +39,27 @@ def build_model(
     """The target must be one that the device can run. The device is the CPU by default."""
     if target.is_gpu != isinstance(device, GpuDevice):
         raise FusileError(f"code for {target.name} cannot run on {device or CPU()}")
-    artifact = build_artifact(source, target, threads, pipeline, verify_each=verify_each)
-    if isinstance(device, GpuDevice):
-        assert artifact.device_code is not None
-        buffers = [each.is_buffer for each in artifact.inputs]
-        code = artifact.object_file, artifact.device_code
-        return Model(artifact, GpuExecutable(gpu_of(device), *code, artifact.constants, buffers, len(artifact.outputs)))
-    services = services_for(threads, _thread_pool)
-    return Model(artifact, Executable(artifact.object_file, artifact.constants, len(artifact.outputs), services))
+    return start_model(build_artifact(source, target, threads, pipeline, verify_each=verify_each), device, threads)
 
 
+@compiling("making machine code")
 def build_artifact(
-    source: Source, target: Target, threads: int, pipeline: Any = None, *, verify_each: bool = False
+    source: Source,
+    target: Target,
+    threads: int,
+    pipeline: Any = None,
+    *,
+    verify_each: bool = False,
+    before_pass: Callable[[ModulePass, ModuleOp], None] = lambda step, module: None,
 ) -> Artifact:
     """`threads` is only for the explanation's figures."""
     recording = Recording()
-    module, code = compile_source(source, target, pipeline, verify_each=verify_each, before_pass=recording)
+
+    def watch(step: ModulePass, module: ModuleOp) -> None:
+        before_pass(step, module)
+        recording(step, module)
+
+    module, code = compile_source(source, target, pipeline, verify_each=verify_each, before_pass=watch)
     program = host.program_of(module)
     ops = list(program.block.ops)
     return Artifact(
@@ -69,17 +72,8 @@ def build_artifact(
         kernels=_kernels(module),
         steps=[KernelInfo(op.kernel.data, op.covers.data) for op in ops if isinstance(op, host.LaunchOp)],
         explanation=explanation(recording.flow, program, threads),
+        work=recording.work,
     )
-
-
-def target_of(device: Device) -> Target:
-    return gpu_of(device).target if isinstance(device, GpuDevice) else host_target()
-
-
-def _thread_pool() -> bytes:
-    module = emit_thread_pool(host_target())
-    add_python_entry(module)
-    return MachineCode(module, host_target()).object_file()
 
 
 def _port(op: host.InputOp | host.OutputOp) -> Port:

@@ -7,9 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..base.errors import FusileError
+from ..base.exported import is_library_name
 from ..base.limits import MAX_THREADS
 from ..runtime.devices import CPU, Device, GpuDevice
+from .cache.lookup import Request, artifact_for
 from .model import Model
+from .starting import start_model, target_of
 
 
 class InferenceSession:
@@ -34,21 +37,22 @@ class InferenceSession:
         *,
         checked: bool = False,
     ) -> Model:
-        """Compile a `Graph`, an `onnx.ModelProto`, or a `.onnx`, `.onnxtxt` or `.mlir` file.
+        """Compile a `Graph`, an `onnx.ModelProto`, or a `.onnx`, `.onnxtxt` or `.mlir` file; or load an exported `.so`.
 
         `custom_ops_path` is a Python file or package that defines ops. `input_shapes` pins symbolic sizes.
         `pipeline` replaces the passes. With `checked`, a kernel that reaches outside a tensor or leaves an output
-        element unwritten makes `execute` fail, with the kernel's line.
+        element unwritten makes `execute` fail, with the kernel's line. The result is kept in the compile cache.
         """
-        # The compiler is imported only when something has to be compiled.
-        from ..passes.pipeline import with_checks
-        from .loading import build_model, target_of
-        from .sources import import_source
-        from .user_code import load_ops
+        if isinstance(source, str | os.PathLike) and is_library_name(source):
+            from .exported_model import load_exported
 
+            if custom_ops_path is not None or input_shapes or pipeline is not None or checked:
+                raise FusileError(f"{source} is compiled already, so it takes no custom ops, shapes, passes or checks")
+            return load_exported(source, self.devices[0], self.num_threads)
         if custom_ops_path is not None:
+            from .user_code import load_ops  # The compiler is imported only when it is needed.
+
             load_ops(custom_ops_path)
-        passes = with_checks(pipeline) if checked else pipeline
         (device,) = self.devices
-        target = target_of(device)
-        return build_model(import_source(source, input_shapes), target, self.num_threads, passes, device=device)
+        request = Request(source, input_shapes, pipeline, bool(checked), target_of(device), self.num_threads)
+        return start_model(artifact_for(request), device, self.num_threads)

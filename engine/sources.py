@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from ..base.errors import FusileError
 from ..frontend.graph.graph import Graph
 from ..frontend.lang.op import Op
 from ..ir import graph, kernel
-from ..ir.module import load_module
+from ..ir.module import load_module, weights_path
 from ..ir.pinning import pin_input_shapes
 from ..ir.view_guards import guard_views
 
@@ -24,13 +24,16 @@ InputShapes = Mapping[str, Sequence[int]]
 
 @dataclass(frozen=True)
 class Source:
-    """A module that is the caller's to change, and the ops that were called by object in it."""
+    """A module that is the caller's to change, and the custom ops that its graph called."""
 
     module: ModuleOp
     custom_ops: Mapping[str, Op] = field(default_factory=dict)
 
 
-def import_source(source: Any, input_shapes: InputShapes | None = None) -> Source:
+def import_source(
+    source: Any, input_shapes: InputShapes | None = None, before_reading: Callable[[str], None] | None = None
+) -> Source:
+    """`before_reading` is given the path, from a model file's folder, of each other file that the model reads."""
     if input_shapes is not None and not isinstance(input_shapes, Mapping):
         raise FusileError(f"input_shapes must map names to shapes, as in {{'x': (1, 128)}}, but it is {input_shapes!r}")
     shapes = input_shapes or {}
@@ -40,10 +43,12 @@ def import_source(source: Any, input_shapes: InputShapes | None = None) -> Sourc
             raise FusileError(f"cannot load {path}: {'it is a folder' if path.is_dir() else 'there is no such file'}")
         try:
             if path.suffix.lower() == ".mlir":
+                if before_reading is not None:
+                    before_reading(weights_path(path).name)
                 return Source(pin_input_shapes(_load_graph_ir(path), shapes))
             from ..frontend.onnx import import_file
 
-            return Source(import_file(path, shapes)._module)
+            return _imported(import_file(path, shapes, before_reading))
         except OSError as error:
             raise FusileError(f"cannot read {error.filename or path}: {error.strerror}") from None
     if isinstance(source, Graph):
@@ -51,11 +56,15 @@ def import_source(source: Any, input_shapes: InputShapes | None = None) -> Sourc
     if "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto):
         from ..frontend.onnx import import_model
 
-        return Source(import_model(source, shapes)._module)
+        return _imported(import_model(source, shapes))
     raise FusileError(
         f"cannot load a {type(source).__name__}; give a Graph, an onnx.ModelProto, or the path of a .onnx, .onnxtxt or "
         ".mlir file"
     )
+
+
+def _imported(model: Graph) -> Source:
+    return Source(model._module, model._custom_ops)
 
 
 def _load_graph_ir(path: Path) -> ModuleOp:

@@ -1,6 +1,9 @@
 """`--device` runs the tests that compile through `support` on the simulator or on a GPU."""
 
+import os
 import re
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -19,6 +22,9 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cpu_only: it tests something that a GPU does not have")
+    # Collection and wider fixtures must not reach the user's cache either.
+    config.add_cleanup((shared_cache := tempfile.TemporaryDirectory(prefix="fusile-cache-")).cleanup)
+    os.environ.update(FUSILE_CACHE_DIR=shared_cache.name, FUSILE_CACHE_SIZE="")
     support.DEVICE = DEVICES[config.getoption("--device")]()
 
 
@@ -26,6 +32,14 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("--device") != "cpu":
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("cpu_only")])
         items[:] = [item for item in items if not item.get_closest_marker("cpu_only")]
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(monkeypatch):
+    """Each test starts with an empty compile cache, so that what it patches in the compiler takes effect."""
+    with tempfile.TemporaryDirectory(prefix="fusile-cache-") as parent:
+        monkeypatch.setenv("FUSILE_CACHE_DIR", str(folder := Path(parent, "cache")))
+        yield folder
 
 
 @pytest.fixture(scope="session", autouse=True)

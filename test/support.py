@@ -5,8 +5,9 @@ import functools
 import numpy as np
 
 from fusile import CPU, DType, Graph, Simulator, Tensor, TensorType
-from fusile.engine.loading import build_model, target_of
+from fusile.engine.loading import build_model
 from fusile.engine.sources import import_source
+from fusile.engine.starting import target_of
 from fusile.ir.interpreter import interpret
 from fusile.passes.pipeline import with_checks
 

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import onnx
 import onnx.parser
 from google.protobuf.message import DecodeError
+from onnx.external_data_helper import _get_all_tensors, uses_external_data
 
 from ...base.errors import FusileError
 from ..graph.graph import Graph
 from .importer import import_model
 
 
-def import_file(path: Path, input_shapes: Mapping[str, Sequence[int]]) -> Graph:
+def import_file(
+    path: Path, input_shapes: Mapping[str, Sequence[int]], before_reading: Callable[[str], None] | None = None
+) -> Graph:
+    """`before_reading` is given the name of each file of external data."""
     model = _parse_text(path) if path.suffix.lower() == ".onnxtxt" else _parse_binary(path)
+    if before_reading is not None:
+        for tensor in filter(uses_external_data, _get_all_tensors(model)):
+            before_reading({entry.key: entry.value for entry in tensor.external_data}.get("location", ""))
     try:
         onnx.load_external_data_for_model(model, str(path.parent))
     except (onnx.checker.ValidationError, ValueError) as error:

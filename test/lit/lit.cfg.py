@@ -15,6 +15,7 @@ config.suffixes = [".mlir"]
 config.test_source_root = os.path.dirname(__file__)
 config.test_exec_root = tempfile.mkdtemp(prefix="fusile-lit-")
 atexit.register(shutil.rmtree, config.test_exec_root, ignore_errors=True)
+config.environment["FUSILE_CACHE_DIR"] = os.path.join(config.test_exec_root, "cache")
 config.environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), config.environment["PATH"]])
 
 # The file, without its comments, is exactly what is printed: directly, and after a trip through the generic syntax.

@@ -1,0 +1,43 @@
+"""From an artifact to a model that can be called. It needs no compiler, once the cache has the thread pool."""
+
+from __future__ import annotations
+
+from ..base.target import Target
+from ..codegen.machine import MachineCode, host_target
+from ..runtime.devices import Device, GpuDevice, gpu_of
+from ..runtime.executable import Executable
+from ..runtime.gpu.executable import GpuExecutable
+from ..runtime.services import services_for
+from .artifact import Artifact
+from .cache.host_objects import host_object
+from .model import Model
+
+
+def target_of(device: Device) -> Target:
+    return gpu_of(device).target if isinstance(device, GpuDevice) else host_target()
+
+
+def start_model(artifact: Artifact, device: Device | None, threads: int) -> Model:
+    """The device is the CPU by default."""
+    for port in (*artifact.inputs, *artifact.outputs):
+        _ = port.dtype.numpy  # NumPy must know bfloat16 before a call can take or give it.
+    if isinstance(device, GpuDevice):
+        assert artifact.device_code is not None
+        buffers = [each.is_buffer for each in artifact.inputs]
+        code = artifact.object_file, artifact.device_code
+        return Model(artifact, GpuExecutable(gpu_of(device), *code, artifact.constants, buffers, len(artifact.outputs)))
+    services = services_for(threads, thread_pool_object)
+    return Model(artifact, Executable(artifact.object_file, artifact.constants, len(artifact.outputs), services))
+
+
+def thread_pool_object() -> bytes:
+    return host_object("thread pool", _compile_thread_pool)
+
+
+def _compile_thread_pool() -> bytes:
+    from ..codegen.python_entry import add_python_entry
+    from ..codegen.thread_pool import emit_thread_pool
+
+    module = emit_thread_pool(host_target())
+    add_python_entry(module)
+    return MachineCode(module, host_target()).object_file()
