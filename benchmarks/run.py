@@ -9,6 +9,7 @@ import numba
 import onnxruntime
 import overhead
 import threadpoolctl
+import warm_start
 
 SUITES = {
     "minilm": minilm.run_time,
@@ -16,6 +17,7 @@ SUITES = {
     "copied-matmul": matmul.users_copy,
     "mandelbrot": mandelbrot.against_numba,
     "overhead": overhead.tiny_graph,
+    "warm-start": warm_start.minilm,
     "compile": minilm.compile_time,
 }
 

@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import metadata
+from pathlib import Path
 
 import numpy as np
 
@@ -15,7 +16,10 @@ from .. import __version__
 from ..base.dtypes import DType
 from ..base.errors import FusileError
 from ..codegen.machine import host_target
-from ..engine.session import InferenceSession
+from ..engine.cache.store import configured_store
+from ..engine.loading import build_model
+from ..engine.sources import import_source
+from ..engine.starting import target_of
 from ..frontend.graph.graph import Graph
 from ..ir.types import TensorType
 from ..runtime.devices import CPU, Accelerator, Device, gpu_of
@@ -43,6 +47,7 @@ def findings() -> Iterator[Finding]:
     yield from _packages()
     yield _cpu()
     yield _linker()
+    yield _cache()
     yield _tried("Simulator", Simulator(), Simulator().target, "Report this as a fault in Fusile.")
     yield from _gpus()
 
@@ -73,6 +78,22 @@ def _linker() -> Finding:
     return Finding("Linker", "there is no cc on the PATH", advice)
 
 
+def _cache() -> Finding:
+    try:
+        store = configured_store()
+    except FusileError as error:
+        return Finding("Cache", str(error), "Correct the variable, or unset it.")
+    if store is None:
+        return Finding("Cache", "off")
+    used = sum(status.st_size for _, status in store.entries())
+    text = f"{store.folder}, {used / 2**20:.1f} of {store.limit / 2**20:.0f} MiB"
+    folder = Path(store.folder).absolute()
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    if os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK):
+        return Finding("Cache", text)
+    return Finding("Cache", f"{text}; it cannot be written", "To keep compiled models, set FUSILE_CACHE_DIR.")
+
+
 def _gpus() -> Iterator[Finding]:
     try:
         count = cuda_api.device_count()
@@ -97,7 +118,7 @@ def _tried(subject: str, device: Device, text: str, advice: str) -> Finding:
     """The finding for a device, after it has compiled and run a small model."""
     graph, x = Graph("doctor", lambda x: x * x + 1, [TensorType(DType.float32, [5])]), np.arange(5, dtype=np.float32)
     try:
-        (result,) = InferenceSession([device], num_threads=1).load(graph).execute(x)
+        (result,) = build_model(import_source(graph), target_of(device), 1, device=device).execute(x)
         if np.array_equal(result.to_numpy(), x * x + 1):
             return Finding(subject, f"{text}; runs a model")
         return Finding(subject, f"{text}; a model gives a wrong result", advice)
