@@ -3,32 +3,34 @@
 from __future__ import annotations
 
 import importlib
-import itertools
-import threading
+import weakref
 from functools import cache
 from typing import Any
 
 llvm: Any = importlib.import_module("llvmlite.binding")
 
-_numbers = itertools.count()
-_loading = threading.Lock()
-
 
 @cache
-def _jit() -> Any:
+def _initialize() -> None:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler()
+
+
+def _unload(tracker: Any, jit: Any) -> None:
+    tracker.close()
+    jit.close()
 
 
 class LoadedObject:
     """Machine code that stays mapped for as long as this object lives."""
 
     def __init__(self, object_file: bytes, entry_point: str, *others: str) -> None:
+        _initialize()
         builder = llvm.JITLibraryBuilder().add_object_img(object_file).add_current_process()
         for name in (entry_point, *others):
             builder.export_symbol(name)
-        with _loading:
-            self._tracker = builder.link(_jit(), f"fusile{next(_numbers)}")
-        self.address: int = self._tracker[entry_point]
-        self.others: list[int] = [self._tracker[name] for name in others]
+        jit = llvm.create_lljit_compiler()  # A shared one would keep 12 KB for each library that it ever had.
+        tracker = builder.link(jit, "fusile")
+        weakref.finalize(self, _unload, tracker, jit).atexit = False  # Workers may outlive the interpreter.
+        self.address: int = tracker[entry_point]
+        self.others: list[int] = [tracker[name] for name in others]

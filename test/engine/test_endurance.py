@@ -1,6 +1,7 @@
 """A model in a long-running process: threads, reference counts, memory and idle workers."""
 
 import concurrent.futures
+import ctypes
 import gc
 import os
 import sys
@@ -29,6 +30,7 @@ def model():
 
 def resident_bytes():
     gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # Freed pages that the allocator still holds are no leak.
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
@@ -103,7 +105,7 @@ def test_memory_stays_flat_over_200_loads(scale_of):
     cycle(range(50))
     before = resident_bytes()
     cycle(range(50, 250))
-    assert resident_bytes() - before < 4 << 20  # One model's weights are 256 KiB, and its code at least 8.
+    assert resident_bytes() - before < 4 << 20  # One model's weights are 256 KiB.
 
 
 def test_idle_workers_fall_asleep():

@@ -102,7 +102,8 @@ def test_stopping_at_any_pass_and_resuming_gives_the_ir_of_one_run(opt):
 
 def test_every_op_and_every_pass_has_a_lit_test_and_every_pass_is_documented():
     for dialect in (GraphDialect, Kernel, Host):
-        text = (ROOT / f"test/lit/dialects/{dialect.name}.mlir").read_text()
+        files = [file for file in ROOT.glob(f"test/lit/dialects/{dialect.name}*.mlir") if "invalid" not in file.name]
+        text = "".join(file.read_text() for file in files).replace("\n", " ")
         assert [op.name for op in dialect.operations if f"{op.name} " not in text] == []
     names = {step.name for step in (*default_pipeline(), *OPTIONAL_PASSES)}
     assert names == {path.stem for path in (ROOT / "test/lit/passes").glob("*.mlir")}
@@ -181,7 +182,9 @@ def test_checks_passes_and_says_which_it_could_not(opt):
     save_model("model.mlir")
     status, printed = opt("model.mlir", "--check-passes", "--stop-after", "plan-memory", "-o", "out.mlir")
     assert status == 0
-    assert re.fullmatch("// .* keep the result: fold-.*, outline-kernels\n// .*: bufferize, plan-memory\n", printed)
+    assert re.fullmatch(
+        "// .* keep the result: fold-.*, outline-kernels, place-on-device\n// .*: bufferize, plan-memory\n", printed
+    )
     Path("model.safetensors").unlink()
     status, printed = opt("model.mlir", "--check-passes")
     assert status == 1 and re.search("cannot check the passes.* has no data", printed)
