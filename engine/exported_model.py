@@ -23,7 +23,6 @@ from ..runtime.gpu.tensors import GpuTensor
 from ..runtime.tensor import Tensor
 from .artifact import Artifact, KernelInfo, Port
 from .model import Model
-from .model_inputs import inputs_inside_buffers
 
 
 def load_exported(path: str | os.PathLike[str], device: Device, threads: int) -> Model:
@@ -65,11 +64,7 @@ class ExportedModel(Model):
     def export(self, path: str | os.PathLike[str], **_: Any) -> NoReturn:
         raise FusileError("this model was loaded from an exported library; copy that file, or export its source again")
 
-    def _execute(self, inputs: Sequence[Any], stream: Stream | None) -> list[Tensor]:
-        tensors = self._on_device(inputs)
-        if self._has_buffers:
-            for position in inputs_inside_buffers(self._inputs, tensors):
-                tensors[position] = tensors[position]._copy()
+    def _run(self, tensors: list[Tensor], stream: Stream | None) -> list[Tensor]:
         if isinstance(self.device, Accelerator):
             with self._one_at_a_time:  # A second handle would upload the weights again.
                 return self._run_on_gpu(self.device, self._idle[0], cast("list[GpuTensor]", tensors))

@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import ops
 from ..base.arrays import Array
+from ..base.exported import is_library_name
 from ..engine.model import Model
 from ..engine.session import InferenceSession
 from ..engine.sources import import_source
@@ -48,13 +49,16 @@ def bench(
     if trace is not None:
         profile.save(trace)
     yield f"One call: {whole}\n"
+    if model.kernels and not model._artifact.steps:
+        yield "An exported library does not time its kernels. To see them, give the model that it was made from."
+        return
     peaks = Peaks(session)
     rows = rows_of(model._artifact, [tensor.shape for tensor in inputs.tensors], calls, peaks)
     yield from kernel_lines(rows, whole, peaks)
 
 
 def _graph_of(model: Model, source: Any, shapes: Mapping[str, Sequence[int]]) -> graph.FuncOp:
-    if isinstance(source, str) and source.endswith(".so"):  # A library has no graph, so make one with its inputs.
+    if isinstance(source, str) and is_library_name(source):  # A library has no graph, so make one with its inputs.
         types = [TensorType(port.dtype, port.shape, port.name) for port in model._artifact.inputs]
         source = Graph("inputs", lambda *_: ops.constant(np.zeros(1)), types)
     return graph.function_of(import_source(source, shapes).module)

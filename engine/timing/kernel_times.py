@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from ...library.peak_kernels import dawdle
 from ...runtime.devices import GpuDevice
 from ...runtime.tensor import Tensor
 from ..context import DeviceContext
 from ..model import Model
-from .peak_kernels import dawdle
 from .profile import Profile
 
 _LONGEST_DELAY_SECONDS = 0.05

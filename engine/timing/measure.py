@@ -114,7 +114,7 @@ def check_timeable(device: Device) -> None:
 def _work_of(model: Model, inputs: list[Tensor]) -> tuple[int | None, int | None]:
     """A custom op's arithmetic is unknown, and so then is the model's."""
     work, shapes = {each.kernel: each for each in model._artifact.work}, [tensor.shape for tensor in inputs]
-    if any(step.name not in work for step in model._artifact.steps):
+    if any(kernel.name not in work for kernel in model.kernels):
         return None, None
     steps = [work[step.name] for step in model._artifact.steps]
     flops = None if any(step.custom_op for step in steps) else sum(value_of(step.flops, shapes) for step in steps)

@@ -13,11 +13,11 @@ from ...base.dtypes import DType
 from ...base.limits import WARP_SIZE
 from ...frontend.graph.graph import Graph
 from ...ir.types import TensorType
+from ...library import peak_kernels
 from ...runtime.tensor import Tensor
 from ..model import Model
 from ..session import InferenceSession
 from ..starting import target_of
-from . import peak_kernels
 from .kernel_times import kernel_seconds
 
 _SHORTEST_SECONDS = 2e-3  # Of a trial, so that starting it costs next to nothing.

@@ -62,7 +62,10 @@ class Recorder:
     @contextmanager
     def call(self, steps: Sequence[KernelInfo], executable: Any, stream: Stream | None) -> Iterator[None]:
         """Around a model's call of its executable."""
-        if not isinstance(executable, GpuExecutable):
+        if executable is None:
+            with self.range("execute an exported library, whose kernels have no times", "call"):
+                yield
+        elif not isinstance(executable, GpuExecutable):
             with self._cpu.timing(executable._services, len(steps)) as readings, self.range("execute", "call"):
                 self._on_cpu.append((steps, _thread_name(), readings))
                 yield

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ... import lang
-from ...base.dtypes import DType
-from ...base.target import Target
-from ...ir.types import TensorType
+from ..base.dtypes import DType
+from ..base.target import Target
+from ..frontend.lang import api as lang
+from ..ir.types import TensorType
 
 STREAMS = 8  # Of loads on the CPU. A core's prefetchers need several to use all of its bandwidth.
 GPU_BLOCK = 256
