@@ -20,6 +20,7 @@ from support import assert_same
 STANDIN = cuda_standin.install()
 FUNCTIONS = re.findall(r"(?:X|OFFER)\((cu\w+)", Path(cuda_standin.__file__).with_name("libcuda.c").read_text())
 STARTUP = ["cuDriverGetVersion", "cuInit", "cuDeviceGetCount"]
+FUNCTIONS.remove("cuDevicePrimaryCtxRelease")  # Only exported libraries call it.
 NOT_PERMITTED, ILLEGAL_ADDRESS = 800, 700
 
 
