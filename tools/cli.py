@@ -127,12 +127,14 @@ def _as_script(path: str) -> Iterator[None]:
 
 def _model_source(arguments: argparse.Namespace) -> object:
     """The path, or the Graph that `script.py:name` stands for."""
+    file = _model_file(arguments)
+    if arguments.custom_ops is None and not file.endswith(".py"):
+        return file  # The compiler may not be needed at all.
     from ..engine.user_code import load_ops, load_python
 
     if arguments.custom_ops is not None:
         with _as_script(arguments.custom_ops):
             load_ops(arguments.custom_ops)
-    file = _model_file(arguments)
     if not file.endswith(".py"):
         return file
     name = arguments.model[len(file) + 1 :]
@@ -223,7 +225,7 @@ def _explain(arguments: argparse.Namespace) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    from ..engine.explain.text import printable
+    from ..engine.explain.printable import printable
     from ..engine.session import InferenceSession
     from ..runtime.devices import CPU, Accelerator
     from ..runtime.tensor import Tensor

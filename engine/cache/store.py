@@ -148,7 +148,7 @@ def _checksum(key: str, pieces: Sequence[Piece]) -> bytes:
 
 def _mark_used(descriptor: int) -> None:
     with contextlib.suppress(OSError):  # A read-only cache still serves.
-        os.utime(descriptor, ns=(time.time_ns(),) * 2)
+        os.utime(descriptor, ns=(now := time.time_ns(), now))
 
 
 def _remove(path: str) -> None:

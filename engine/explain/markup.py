@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from .text import printable
+from .printable import printable
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from .flow import Argument, Edge, Flow, Launch, Node, SourceOp
 from .layers import Box, Layers
 from .markup import Content, Markup, tag
-from .text import printable
+from .printable import printable
 
 # In pixels. The font is monospaced, so a line's width follows from its length.
 _CHARACTER, _ROW, _HEADER, _PADDING, _GUTTER = 6.7, 17, 24, 10, 22

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from ...ir import host
 from .flow import Flow, Launch, Node
 from .memory import constants_summary, layouts, workspace
+from .printable import printable
 
 _WIDTH = 100
 
@@ -23,11 +24,6 @@ def explanation(flow: Flow, program: host.ProgramOp, threads: int) -> str:
     return "\n\n".join(
         f"{title}:\n  " + "\n  ".join([*map(printable, lines)] or ["none"]) for title, lines in sections.items()
     )
-
-
-def printable(text: str) -> str:
-    """Spell out the characters with which a name could move the cursor, or hide or reorder what follows it."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _kernels(flow: Flow) -> Iterator[str]:

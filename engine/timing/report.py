@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ..explain.text import printable
+from ..explain.printable import printable
 from .measure import Measurement, duration, figure
 from .peaks import Peaks
 from .roofline import Row

@@ -174,13 +174,17 @@ def test_a_file_that_changes_during_its_import_is_not_kept(tmp_path, monkeypatch
 def test_a_hit_on_a_file_needs_no_compiler(tmp_path):
     load(path := save_with_external_data(tmp_path, X))
     starting.thread_pool_object()
+    np.save(x := tmp_path / "x.npy", X)
     script = f"""
-import sys, numpy, fusile
+import os, sys, numpy, fusile, fusile.tools.cli
+os.sched_getaffinity = lambda process: range(2)
+fusile.tools.cli.main(["run", {str(path)!r}, "--input", "x={x}", "-o", {str(tmp_path / "y.npz")!r}])
 print(fusile.InferenceSession(num_threads=2).load({str(path)!r}).execute(numpy.ones(40, "f"))[0].to_numpy().sum())
 print([name for name in ("xdsl", "onnx", "ml_dtypes", "fusile.codegen.thread_pool") if name in sys.modules])
 """
     finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (finished.stdout, finished.stderr) == ("820.0\n[]\n", "")
+    assert_same(np.load(tmp_path / "y.npz")["y"], 2 * X)
 
 
 def test_an_op_is_keyed_by_its_trace_and_traced_once(compiles, capsys):
