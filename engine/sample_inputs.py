@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -107,6 +108,9 @@ def allowed_sizes(
     distinct = dict(zip(free, np.resize(rng.permutation(pool), len(free)).tolist(), strict=True))
     first = sizes = pinned | distinct | dict(preferred or {})
     most_elements = _MOST_ELEMENTS if preferred is None else math.inf
+    one_changed = (first | {symbol: size} for size in wider if size for symbol in free)
+    if preferred is not None and (found := next(filter(is_allowed, itertools.chain([first], one_changed)), None)):
+        return found
     for attempt in range(_SIZE_ATTEMPTS if free else 0):
         if is_allowed(sizes):
             return sizes

@@ -22,7 +22,7 @@ def chains(target: Target) -> int:
 def _after_multiply_adds(x: Any, rounds: Any) -> Any:
     sums = [x + number for number in lang.static_range(chains(lang.target()))]
     for _ in range(rounds):
-        sums = [lang.fma(each, x, x) for each in sums]
+        sums = [lang.fma(each, x, each) for each in sums]
     return sum(sums)
 
 

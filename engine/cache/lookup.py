@@ -55,7 +55,7 @@ def artifact_for(request: Request) -> Artifact:
         files = ModelFiles(Path(request.source), settings, store)
         if found := find(store, files.known_key(), request.target):
             return found
-    with compiling("reading the model"):
+    with compiling("loading the model"):
         from .compiling import compile_and_keep
 
         return compile_and_keep(request, store, files)

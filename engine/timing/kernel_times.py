@@ -36,10 +36,9 @@ def _head_start(model: Model, inputs: Sequence[Tensor]) -> Callable[[], None]:
     So the GPU is held back for as long as the host needs to enqueue a whole call.
     """
     context, word = DeviceContext(model.device), Tensor.from_numpy(np.zeros(1, np.float32)).to(model.device)
-    model.execute(*inputs)
     with Profile():
-        for _ in range(2):  # The first call sets the profile up.
-            start = time.perf_counter()
-            model.execute(*inputs)
-            rounds = int(min(time.perf_counter() - start, _LONGEST_DELAY_SECONDS) * 1e9)
+        model.execute(*inputs)  # The first call sets the profile up.
+        start = time.perf_counter()
+        model.execute(*inputs)
+        rounds = int(min(time.perf_counter() - start, _LONGEST_DELAY_SECONDS) * 1e9)
     return lambda: context.enqueue_function(dawdle, word, rounds, grid_dim=1, block_dim=1)

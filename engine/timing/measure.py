@@ -38,6 +38,7 @@ class Measurement:
 
     @property
     def median(self) -> float:
+        """The middle sample."""
         return statistics.median(self.samples)
 
     @property
@@ -48,10 +49,12 @@ class Measurement:
 
     @property
     def gflops_per_second(self) -> float | None:
+        """At the median."""
         return self._billions_per_second(self.flops)
 
     @property
     def gigabytes_per_second(self) -> float | None:
+        """At the median."""
         return self._billions_per_second(self.bytes)
 
     def _billions_per_second(self, count: float | None) -> float | None:

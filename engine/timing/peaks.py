@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import mmap
 from collections.abc import Callable
 from typing import Any
 
@@ -47,8 +48,7 @@ class Peaks:
 
     def bandwidth(self, footprint: int) -> float:
         """Bytes a second from a block of about this size, and so from whichever of the CPU's caches holds that."""
-        size = min(max(1 << max(footprint.bit_length() - 1, 0), _SMALLEST_FOOTPRINT), _LARGEST_FOOTPRINT)
-        size = _LARGEST_FOOTPRINT if self._target.is_gpu else size
+        size = _LARGEST_FOOTPRINT if self._target.is_gpu else _rounded(footprint)
         if size not in self.bandwidths:
             self.bandwidths[size] = self._measure_copying(size) if self._target.is_gpu else self._measure_reading(size)
         return self.bandwidths[size]
@@ -62,7 +62,8 @@ class Peaks:
         op = peak_kernels.multiply_matrices if is_narrow else peak_kernels.multiply_add
         flops = math.prod(shape) * peak_kernels.chains(self._target)
         flops *= peak_kernels.MMA_FLOPS // WARP_SIZE if is_narrow else 2
-        x = Tensor.from_numpy(np.full(shape, 0.5, dtype.numpy)).to(self._device)
+        value = 0.5 if is_narrow else 2.0**-40  # The sums neither overflow nor become subnormal.
+        x = Tensor.from_numpy(np.full(shape, value, dtype.numpy)).to(self._device)
         return flops * _rounds_per_second(self._compile(op, TensorType(dtype, shape), _ROUNDS), x)
 
     def _measure_reading(self, size: int) -> float:
@@ -70,8 +71,9 @@ class Peaks:
         if self._reader is None:
             block = TensorType(DType.float32, [tasks, streams, "vectors", width])
             self._reader = self._compile(peak_kernels.read, block, _ROUNDS)
-        # Streams that lay a power of two apart would all compete for the same sets of the caches.
-        vectors = max(size // (tasks * streams * width * 4) * 15 // 16, 1) | 1
+        vectors, page = max(size // (tasks * streams * width * 4), 1), mmap.PAGESIZE // (width * 4)
+        if vectors >= page:  # Streams that lay whole pages apart would compete for the same sets of the caches.
+            vectors -= vectors % page + page // streams
         x = aligned_zeros((tasks, streams, vectors, width), np.dtype(np.float32))
         x.fill(1)  # Untouched pages would all be the one page of zeros.
         return x.nbytes * _rounds_per_second(self._reader, Tensor.from_numpy(x))
@@ -84,11 +86,19 @@ class Peaks:
         return self._session.load(Graph("peak", op, types))
 
 
+def _rounded(footprint: int) -> int:
+    """Down to one of a few sizes. The steps are finer where a block may just fit the last cache, or just not."""
+    size = min(max(footprint, _SMALLEST_FOOTPRINT), _LARGEST_FOOTPRINT)
+    step = 1 << (size.bit_length() - (3 if size >= 2**22 else 1))
+    return size // step * step
+
+
 def _rounds_per_second(model: Model, x: Tensor) -> float:
-    rounds = 1
-    while rounds < _MOST_ROUNDS and _best_seconds(model, [x, np.int64([rounds])], 2) < _SHORTEST_SECONDS:
-        rounds *= 2
-    return rounds / _best_seconds(model, [x, np.int64([rounds])], _TRIALS)
+    rounds, seconds = np.ones(1, np.int64), 0.0
+    for trials in (1, _TRIALS):  # One trial may have been long only because it was interrupted.
+        while (seconds := _best_seconds(model, [x, rounds], trials)) < _SHORTEST_SECONDS and rounds[0] < _MOST_ROUNDS:
+            rounds *= 2
+    return int(rounds[0]) / seconds
 
 
 def _best_seconds(model: Model, inputs: list[Any], trials: int) -> float:
