@@ -2,6 +2,7 @@
 
 import argparse
 
+import exported
 import mandelbrot
 import matmul
 import minilm
@@ -18,6 +19,7 @@ SUITES = {
     "mandelbrot": mandelbrot.against_numba,
     "overhead": overhead.tiny_graph,
     "warm-start": warm_start.minilm,
+    "exported": exported.against_jit,
     "compile": minilm.compile_time,
 }
 

@@ -11,6 +11,9 @@ from ..base.errors import FusileError
 from ..base.target import Target
 from .llvm_driver import Optimised, initialize, llvm
 
+# They gain nothing, and a library that used them would run neither on Intel's CPUs nor under valgrind.
+_AMD_ONLY = {"sse4a", "fma4", "xop", "tbm"}
+
 
 @cache
 def host_target() -> Target:
@@ -19,7 +22,7 @@ def host_target() -> Target:
     triple = llvm.get_process_triple()
     if sys.platform != "linux" or not triple.startswith(("x86_64", "aarch64")):
         raise FusileError(f"Fusile runs on Linux for x86-64 and aarch64, but this machine is {triple}")
-    features = frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+    features = frozenset(name for name, present in llvm.get_host_cpu_features().items() if present) - _AMD_ONLY
     # A virtual machine may hide features that its CPU's name implies.
     missing = frozenset(llvm.get_host_cpu_features()) - features
     return Target("host", triple, llvm.get_host_cpu_name(), features, missing, **_cache_sizes())

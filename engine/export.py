@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,11 +12,12 @@ from ..base.errors import FusileError
 from ..base.exported import FORMAT_VERSION, Description, ExportedKernel, ExportedPort, Weights, is_library_name
 from ..base.staging import publish, staging_folder
 from ..base.target import Target, baseline_of
-from ..codegen.export.header import choose_prefix, header_text
+from ..codegen.export.header import check_replaceable, choose_prefix, header_text
 from ..codegen.export.linker import find_compiler, link
 from ..codegen.export.tables import WEIGHTS_FILE
 from ..codegen.machine import host_target
 from .artifact import Artifact, Port
+from .progress import compiling
 
 # Code reaches its data by 32-bit offsets, so a library must stay well under 2 GiB.
 MAX_LINKED_WEIGHT_BYTES = 2**30
@@ -42,6 +45,8 @@ def plan_export(path: str | os.PathLike[str], target: Target, prefix: str | None
     for file in (library, destination.header, weights):
         if os.path.exists(file) and not os.path.isfile(file):
             raise FusileError(f"cannot write {file}: it is {'a folder' if file.is_dir() else 'not a regular file'}")
+    with _writing(library):
+        check_replaceable(destination.header)
     find_compiler(_cpu_of(target))
     return destination
 
@@ -67,27 +72,32 @@ def export(artifact: Artifact, destination: Destination, *, external_weights: bo
         kernels=[ExportedKernel(each.name, each.ops) for each in artifact.kernels],
         explanation=artifact.explanation,
     )
+    with compiling("linking"), _writing(destination.library), staging_folder(destination.library.parent) as folder:
+        with open(folder / WEIGHTS_FILE, "wb") as file:
+            file.writelines(weights.pieces())
+        (folder / "header").write_text(header_text(description))
+        code = artifact.device_code
+        library = link(
+            folder,
+            description,
+            artifact.target,
+            _cpu_of(artifact.target),
+            program=artifact.object_file,
+            ptx=code.ptx if code else "",
+            kernel_names=code.entry_names if code else (),
+            weights_header=weights.header,
+            offsets=weights.offsets[:count],
+        )
+        beside = {folder / WEIGHTS_FILE: destination.weights} if is_external else {}
+        publish({**beside, library: destination.library, folder / "header": destination.header})
+
+
+@contextmanager
+def _writing(library: Path) -> Iterator[None]:
     try:
-        with staging_folder(destination.library.parent) as folder:
-            with open(folder / WEIGHTS_FILE, "wb") as file:
-                file.writelines(weights.pieces())
-            (folder / "header").write_text(header_text(description))
-            code = artifact.device_code
-            library = link(
-                folder,
-                description,
-                artifact.target,
-                _cpu_of(artifact.target),
-                program=artifact.object_file,
-                ptx=code.ptx if code else "",
-                kernel_names=code.entry_names if code else (),
-                weights_header=weights.header,
-                offsets=weights.offsets[:count],
-            )
-            beside = {folder / WEIGHTS_FILE: destination.weights} if is_external else {}
-            publish({**beside, library: destination.library, folder / "header": destination.header})
+        yield
     except OSError as error:
-        raise FusileError(f"cannot write {destination.library}: {error.strerror}") from None
+        raise FusileError(f"cannot write {library}: {error.strerror}") from None
 
 
 def _cpu_of(target: Target) -> Target:

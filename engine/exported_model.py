@@ -59,7 +59,7 @@ class ExportedModel(Model):
             explanation=description.explanation,
         )
         super().__init__(artifact, cast("Any", None))
-        self.device = device
+        self.device = gpu_of(device).device if isinstance(device, Accelerator) else device
 
     def export(self, path: str | os.PathLike[str], **_: Any) -> NoReturn:
         raise FusileError("this model was loaded from an exported library; copy that file, or export its source again")

@@ -8,6 +8,7 @@ import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
+SOURCES = (".py", ".c", ".h")
 NOT_SHIPPED = {"test", "examples", "benchmarks", "docs", "build", "dist"}
 
 
@@ -23,8 +24,8 @@ def test_the_wheel_holds_every_source_file_and_runs_the_readme(tmp_path):
     python("-m", "build", "--wheel", "--outdir", tmp_path, source, cwd=tmp_path)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
-        shipped = {name.removeprefix("fusile/") for name in wheel.namelist() if name.endswith(".py")}
-    files = [path.relative_to(source) for path in source.rglob("*.py")]
+        shipped = {name.removeprefix("fusile/") for name in wheel.namelist() if name.endswith(SOURCES)}
+    files = [path.relative_to(source) for path in source.rglob("*") if path.suffix in SOURCES]
     assert shipped == {str(path) for path in files if path.parts[0] not in NOT_SHIPPED}
 
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)

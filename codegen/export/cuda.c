@@ -133,13 +133,14 @@ static int in_context(handle *model, int (*work)(handle *)) {
 }
 
 static int prepare(handle *model) {
-    return load_kernels(model) || upload_weights(model) || CALL(MemAlloc, &model->state.device_status, STATUS_BYTES);
+    return upload_weights(model) || load_kernels(model) || CALL(MemAlloc, &model->state.device_status, STATUS_BYTES);
 }
 
 int open_device(handle *model, const fusile_options *options) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load_driver);
-    if (*why_no_driver) return fail(model, "this library needs NVIDIA's driver for CUDA 12.1 or later: %s", why_no_driver);
+    if (*why_no_driver)
+        return fail(model, "this library needs NVIDIA's driver for CUDA 12.1 or later: %s", why_no_driver);
     struct device *gpu = model->device = calloc(1, sizeof *gpu);
     if (!gpu) return fail(model, "out of memory: a handle needs %zu more bytes", sizeof *gpu);
     model->services.threads = GPU_SCRATCH_THREADS;

@@ -40,8 +40,7 @@ _X86 = [
     *_bits(7, 1, _EAX, _ZMM, {"avx512bf16": 5}),
     *_bits(7, 1, _EDX, _YMM, {"avxvnniint8": 4, "avxneconvert": 5, "avxvnniint16": 10}),
     *_bits(7, 1, _EDX, _APX, {"egpr": 21}),
-    *_bits(0x80000001, 0, _ECX, 0, {"lzcnt": 5, "sse4a": 6, "tbm": 21}),
-    *_bits(0x80000001, 0, _ECX, _YMM, {"xop": 11, "fma4": 16}),
+    *_bits(0x80000001, 0, _ECX, 0, {"lzcnt": 5}),
 ]
 _IMPLIED_BY_V3 = {"sse3", "ssse3", "sse4.1", "sse4.2", "movbe", "popcnt", "lzcnt"}
 _IMPLIED = {"x86-64-v3": _IMPLIED_BY_V3, "x86-64-v4": {*_IMPLIED_BY_V3, "avx512cd"}}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import re
 from collections.abc import Iterator, Sequence
-from importlib import resources
 from pathlib import Path
 
 from ...base.dtypes import DType
@@ -15,8 +14,9 @@ from ...base.limits import GPU_ALIGNMENT
 
 PUBLIC_NAMES = ("create", "output_shapes", "run", "last_error", "destroy", "description")
 
+_FIRST_WORDS = "/* The interface of a model that Fusile compiled"
 _TEMPLATE = """\
-/* The interface of a model that Fusile compiled for {target}. */
+{first_words} for {target}. */
 #ifndef {guard}
 #define {guard}
 
@@ -77,14 +77,21 @@ def choose_prefix(library: Path, wanted: str | None) -> str:
     return prefix
 
 
+def check_replaceable(header: Path) -> None:
+    """Its name is not one that the user gave, so it could be a header of the user's own."""
+    if header.is_file() and not _FIRST_WORDS.encode().startswith(header.read_bytes()[: len(_FIRST_WORDS)]):
+        raise FusileError(f"{header} is not a header that Fusile wrote; move it, or choose another prefix")
+
+
 def header_text(description: Description) -> str:
     prefix, is_gpu, file = description.prefix, description.device == "cuda", description.weights_file
     memory = f"in the GPU's memory, at a multiple of {GPU_ALIGNMENT} bytes" if is_gpu else "aligned as its elements are"
     return _TEMPLATE.format(
+        first_words=_FIRST_WORDS,
         prefix=prefix,
         guard=f"FUSILE_MODEL_{prefix}_H",
         target=description.target,
-        types=resources.files(__package__).joinpath("types.h").read_text(),
+        types=Path(__file__).with_name("types.h").read_text(),
         memory=f"The tensors' positions. Each one's data is {memory}.",
         inputs="\n".join(_positions(f"{prefix.upper()}_INPUT", description.inputs)),
         outputs="\n".join(_positions(f"{prefix.upper()}_OUTPUT", description.outputs)),

@@ -1,8 +1,6 @@
 /* The functions that the library's header declares. */
 #include "library.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,16 +8,6 @@
 #define MAX_OPTIONS_BYTES 1024
 /* What a size of 0 stands for. It stays the same when fields are appended. */
 #define FIRST_OPTIONS_BYTES 32
-
-static _Thread_local char error_without_handle[sizeof ((handle *)0)->state.error];
-
-int fail(handle *model, const char *format, ...) {
-    va_list values;
-    va_start(values, format);
-    vsnprintf(model ? model->state.error : error_without_handle, sizeof error_without_handle, format, values);
-    va_end(values);
-    return 1;
-}
 
 /* The caller's header may be older or newer than this library. */
 static int read_options(const fusile_options *given, fusile_options *options) {
@@ -81,8 +69,4 @@ int PUBLIC(run)(handle *model, const fusile_tensor *inputs, fusile_tensor *outpu
     if (find_shapes(model, inputs, outputs) || take_outputs(model, outputs) || check_memory(model)) return 1;
     model->state.output_mode = OUTPUTS_GIVEN;
     return call_program(model);
-}
-
-const char *PUBLIC(last_error)(const handle *model) {
-    return model ? model->state.error : error_without_handle;
 }

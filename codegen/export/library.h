@@ -52,7 +52,7 @@ int32_t fusile_run(struct CallState *state, const fusile_tensor *inputs, fusile_
 void fusile_parallel_for(void *pool, void *task, void *closure, int64_t count);
 void fusile_stop_pool(void *pool);
 
-/* Every int result is 0 for success, or else what `fail` gave. */
+/* errors.c. Every int result below is 0 for success, or else what `fail` gave. */
 int fail(handle *model, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* arguments.c */

@@ -7,7 +7,6 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
-from importlib import resources
 from pathlib import Path
 
 from ...base.errors import FusileError
@@ -17,9 +16,17 @@ from ..machine import MachineCode, host_target
 from ..thread_pool import emit_thread_pool
 from . import tables
 
-_SHARED_SOURCES = ("types.h", "library.h", "interface.c", "arguments.c", "features.c", "weights.c")
+_SHARED_SOURCES = ("types.h", "library.h", "interface.c", "errors.c", "arguments.c", "features.c", "weights.c")
 _COMPILE = ("-std=gnu11", "-O1", "-fPIC", "-pthread", "-Wa,--noexecstack")
-_LINK = ("-shared", "-static-libgcc", "-Wl,-z,defs,-z,noexecstack,--as-needed,--version-script=exports", "-lm", "-ldl")
+_LINK = (
+    "-shared",
+    "-static-libgcc",
+    "-Wl,-z,defs,-z,noexecstack,--version-script=exports",
+    "-Wl,-Bsymbolic",  # Its calls to its own functions must not reach another library with the same prefix.
+    "-Wl,--as-needed",
+    "-lm",
+    "-ldl",
+)
 
 
 def find_compiler(cpu: Target) -> list[str]:
@@ -58,7 +65,7 @@ def link(
     compiler = find_compiler(cpu)
     sources = [*_SHARED_SOURCES, "cuda.c" if target.is_gpu else "cpu.c"]
     files: dict[str, str | bytes] = {
-        **{name: resources.files(__package__).joinpath(name).read_bytes() for name in sources},
+        **{name: Path(__file__).with_name(name).read_bytes() for name in sources},
         "generated.h": tables.generated_h(description, target, len(offsets), len(kernel_names)),
         "tables.c": tables.tables_c(description, cpu, weights_header, offsets, kernel_names),
         "data.s": tables.data_s(description),

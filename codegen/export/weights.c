@@ -30,8 +30,8 @@ static int map_file(handle *model, int file, const char *path) {
         memcmp(found.magic, expected->magic, sizeof found.magic))
         return fail(model, "%s is not a Fusile weights file", path);
     if (found.version != expected->version)
-        return fail(model, "the weights file %s has format version %" PRIu64 ", but this library reads version %" PRIu64,
-                    path, found.version, expected->version);
+        return fail(model, "the weights file %s has format version %" PRIu64 ", but this library reads %" PRIu64, path,
+                    found.version, expected->version);
     if (memcmp(&found, expected, sizeof found))
         return fail(model, "the weights file %s does not match this library; use the one exported with it", path);
     if ((uint64_t)status.st_size != expected->size)
