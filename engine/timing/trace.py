@@ -10,8 +10,9 @@ from .recorder import Span
 
 
 def trace_of(spans: Sequence[Span]) -> bytes:
-    events = ",\n".join(map(json.dumps, _events(spans)))
-    return f'{{"displayTimeUnit": "ns", "traceEvents": [\n{events}\n]}}\n'.encode()
+    events = ",\n".join(json.dumps(event, ensure_ascii=False) for event in _events(spans))
+    # A name made from a file's may hold a lone surrogate, for which Perfetto would refuse the whole trace.
+    return f'{{"displayTimeUnit": "ns", "traceEvents": [\n{events}\n]}}\n'.encode(errors="replace")
 
 
 def _events(spans: Sequence[Span]) -> Iterator[dict[str, Any]]:

@@ -144,6 +144,12 @@ def test_a_traces_times_are_microseconds():
     assert (event["ts"], event["dur"]) == (2_500_000, 1.234)
 
 
+def test_a_name_that_is_not_unicode_does_not_spoil_the_trace():
+    with profiling.Profile() as profile, profiling.range("caf\udce9 ü"):
+        pass
+    assert list(outline(trace_of(profile.spans)).values()) == [["caf? ü"]]
+
+
 def test_the_simulators_kernels_get_no_times():
     model = InferenceSession([Simulator()]).load(Graph("negate", lambda x: -x, TYPES))
     with profiling.Profile() as profile:
