@@ -9,7 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..base.errors import FusileError
-from ..base.exported import FORMAT_VERSION, Description, ExportedKernel, ExportedPort, Weights, is_library_name
+from ..base.exported import (
+    FORMAT_VERSION,
+    WEIGHTS_MAGIC,
+    Description,
+    ExportedKernel,
+    ExportedPort,
+    Weights,
+    is_library_name,
+)
 from ..base.staging import publish, staging_folder
 from ..base.target import Target, baseline_of
 from ..codegen.export.header import check_replaceable, choose_prefix, header_text
@@ -73,6 +81,8 @@ def export(artifact: Artifact, destination: Destination, *, external_weights: bo
         explanation=artifact.explanation,
     )
     with compiling("linking"), _writing(destination.library), staging_folder(destination.library.parent) as folder:
+        if is_external:
+            _check_is_ours(destination.weights)
         with open(folder / WEIGHTS_FILE, "wb") as file:
             file.writelines(weights.pieces())
         (folder / "header").write_text(header_text(description))
@@ -90,6 +100,14 @@ def export(artifact: Artifact, destination: Destination, *, external_weights: bo
         )
         beside = {folder / WEIGHTS_FILE: destination.weights} if is_external else {}
         publish({**beside, library: destination.library, folder / "header": destination.header})
+
+
+def _check_is_ours(weights: Path) -> None:
+    """Its name is not one that the user gave, and other tools use that ending too."""
+    if weights.is_file():
+        with open(weights, "rb") as file:
+            if not WEIGHTS_MAGIC.startswith(file.read(len(WEIGHTS_MAGIC))):
+                raise FusileError(f"{weights} is not a Fusile weights file; move it, or give the library another name")
 
 
 @contextmanager

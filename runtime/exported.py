@@ -85,7 +85,8 @@ class Library:
             if (weights_file := self.description.weights_file) is None:
                 self._weights = name, elf.sections[WEIGHTS_SECTION].offset
             else:
-                weights = cleanup.enter_context(_open_weights(path.resolve().with_name(weights_file)))
+                places = path.resolve().with_name(weights_file), path.with_name(weights_file)  # It may be a link.
+                weights = cleanup.enter_context(_open_weights(next(filter(Path.exists, places), places[0])))
                 # Handles are made as threads need them, and must all get these weights, even after another export.
                 self._weights = f"/proc/self/fd/{weights.fileno()}", 0
                 self.weights_path = self._weights[0].encode()

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,13 +14,19 @@
 #include <unistd.h>
 
 #ifdef WEIGHTS_FILE
-static char beside_library[PATH_MAX + sizeof WEIGHTS_FILE];
+static char beside_library[PATH_MAX + 1 + sizeof WEIGHTS_FILE];
 
 /* On loading, since the library's path may be relative, and the process may change its directory later. */
 __attribute__((constructor)) static void find_weights(void) {
     Dl_info library;
     bool is_found = dladdr(beside_library, &library) && realpath(library.dli_fname, beside_library);
     strcpy(is_found ? strrchr(beside_library, '/') + 1 : beside_library, WEIGHTS_FILE);
+    if (!is_found || access(beside_library, F_OK) == 0) return;
+    /* The library may be a link into a store of files, with a link to its weights beside it. */
+    char folder[PATH_MAX], beside_link[sizeof beside_library];
+    snprintf(folder, sizeof folder, "%s", library.dli_fname);
+    if (realpath(dirname(folder), beside_link) && access(strcat(beside_link, "/" WEIGHTS_FILE), F_OK) == 0)
+        strcpy(beside_library, beside_link);
 }
 
 static int map_file(handle *model, int file, const char *path) {

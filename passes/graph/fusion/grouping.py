@@ -18,6 +18,7 @@ from .order import Order
 
 Placement = tuple[int, Coordinates]
 _COMPUTES = graph.MapOp | graph.ReduceOp | graph.GatherOp | graph.ConcatOp | graph.RelayoutOp | graph.WriteOp
+_NEARBY_OPS = 16
 
 
 class Grouping:
@@ -226,6 +227,8 @@ class Grouping:
         reason = legality.producer_refusal(self.order, group, op, domain) or cost.size_refusal(group)
         if reason is None and domain is None:
             reason = cost.recomputation_refusal(group, op)
+        if reason is None and isinstance(group.anchor, graph.MatmulOp) and self._follows_row_reduction(op):
+            reason = "it costs nothing in the kernel of the reduction before it"
         consumer = next(u for x in op.results for u in self._users(x) if self.order.group_of.get(u) is group)
         if self._refuse(op, consumer, reason):
             return
@@ -235,6 +238,22 @@ class Grouping:
         for access in group.accesses_of(op):
             count = cost.elements_in(domain, access.at) if domain else access.count
             self._note_operands(group, op, Access(access.at, count, access.divisions))
+
+    def _follows_row_reduction(self, op: graph.GraphOp) -> bool:
+        """Whether an op maps the rows that an earlier one reduces, as the end of a norm does."""
+        pending, seen = [op], {op}
+        while pending and len(seen) <= _NEARBY_OPS:
+            for source in map(self._source, pending.pop(0).operands):
+                if (
+                    isinstance(source, graph.MapOp | graph.ReduceOp)
+                    and self._is_unclaimed(source)
+                    and source not in seen
+                ):
+                    if isinstance(source, graph.ReduceOp) and type_of(source.inputs[0]).shape == op.type.shape:
+                        return True
+                    seen.add(source)
+                    pending.append(source)
+        return False
 
     def _domain_with_row(self, group: Group, op: graph.GraphOp, length: Dim) -> Domain | None:
         if not legality.domain_with_row(group, op, length) and (axes := legality.axes_that_make_row(group, op, length)):

@@ -10,7 +10,7 @@ import pytest
 from exporting import STRICT, build, check_net, execute_net, net, net_inputs, output_of, run_from_c, tool
 from huggingface_hub import hf_hub_download
 
-from fusile import DType, Graph, InferenceSession, TensorType, ops
+from fusile import DType, FusileError, Graph, InferenceSession, TensorType, ops
 from fusile.base.target import NAMED_TARGETS, baseline_of
 from fusile.codegen.export import features
 from fusile.codegen.machine import host_target
@@ -69,6 +69,20 @@ def test_headers_with_any_names_compile_together_as_c_and_cxx(linked, tmp_path):
     output_of("cc", "-std=c99", *STRICT, f"-I{linked}", "both.c", *libraries, cwd=tmp_path)
     output_of("./a.out", cwd=tmp_path)
     output_of(tool("c++", "g++"), "-std=c++11", *STRICT, f"-I{linked}", "both.c", *libraries, cwd=tmp_path)
+
+
+def test_weights_beside_a_link_are_found_and_a_strangers_are_not_replaced(jit, tmp_path):
+    (tmp_path / "libnet.weights").write_text("another tool's")
+    with pytest.raises(FusileError, match="not a Fusile weights file; move it"):
+        jit.export(tmp_path / "libnet.so", external_weights=True)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["another tool's"]
+    (tmp_path / "libnet.weights").unlink()
+    jit.export(tmp_path / "libnet.so", external_weights=True)
+    (store := tmp_path / "store").mkdir()
+    for number, name in enumerate(("libnet.so", "libnet.weights")):
+        (tmp_path / name).symlink_to((tmp_path / name).rename(store / str(number)))
+    check_net(run_from_c([build("run.c", tmp_path)], net_inputs(3)), 3)
+    check_net(execute_net(InferenceSession().load(tmp_path / "libnet.so"), 3), 3)
 
 
 def test_weights_in_a_file_of_their_own(jit, tmp_path):
