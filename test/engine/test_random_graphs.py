@@ -198,7 +198,11 @@ def random_graph(seed):
     return graph, types, chosen
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FUSILE_RANDOM_GRAPHS", "78"))))
+SEEDS = range(int(os.environ.get("FUSILE_RANDOM_GRAPHS", "78")))
+QUICK_SEEDS = 3 * len(DType)
+
+
+@pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.long] * (n >= QUICK_SEEDS)) for n in SEEDS])
 def test_compiled_equals_interpreted(seed):
     graph, types, chosen = random_graph(seed)
     assert module_text(parse_module(str(graph))) == str(graph)

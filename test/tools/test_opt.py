@@ -83,6 +83,7 @@ def leaky(out: lang.Output, x: lang.Input, *, slope: float) -> None:
     lang.foreach(out, lambda index: x[index] if x[index] > 0 else x[index] * slope)
 
 
+@pytest.mark.long
 def test_stopping_at_any_pass_and_resuming_gives_the_ir_of_one_run(opt):
     graph = Graph(
         "g", lambda x: leaky(x + WEIGHTS, slope=0.5) @ WEIGHTS.T[:, :3], [TensorType(DType.float32, [24, 40])]

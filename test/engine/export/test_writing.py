@@ -29,7 +29,8 @@ def earlier(tmp_path, monkeypatch):
     """The working folder holds an earlier export, and must hold just that afterwards."""
     (folder := tmp_path / "out").mkdir()
     monkeypatch.chdir(folder)
-    files = {name: f"the earlier {name}" for name in ("libnet.so", "libnet.weights", "mine.h")}
+    files = {name: f"the earlier {name}" for name in ("libnet.so", "mine.h")}
+    files["libnet.weights"] = "FUSILEWT and the earlier weights"
     files["net.h"] = Path(MODEL).with_suffix(".h").read_text()
     for name, text in files.items():
         Path(name).write_text(text)

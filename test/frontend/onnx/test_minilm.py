@@ -38,6 +38,7 @@ def test_one_compilation_serves_every_size():
         assert model.execute(batch_of(*size))[0].shape == (*size, 384)
 
 
+@pytest.mark.long
 def test_the_semantic_search_example_ranks_by_meaning():
     example = Path(__file__).parents[3] / "examples" / "semantic_search.py"
     command = [sys.executable, example, "What should I feed my puppy?"]
