@@ -30,7 +30,6 @@ class Model:
         self.kernels = list(artifact.kernels)
         # The usual call needs no conversion, and skips straight to native code.
         self._names = tuple(self.input_names)
-        self._output_dtypes = [each.dtype.numpy for each in artifact.outputs]  # NumPy must know them before a call.
         self._directly = executable.run_directly if type(executable) is Executable and not self._has_buffers else None
 
     def __repr__(self) -> str:

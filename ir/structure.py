@@ -12,6 +12,8 @@ from xdsl.traits import NoMemoryEffect, Pure
 from . import graph, kernel
 from .syntax import terminator
 
+_READS_OR_ALLOCATES = graph.ReadOp | kernel.LoadOp | kernel.LocalOp | kernel.ScratchOp | kernel.SharedOp
+
 
 def structure_of(op: Operation) -> Hashable:
     """A key that is equal for ops that do the same to their operands. Locations do not count."""
@@ -79,6 +81,4 @@ def remove_unused(root: Operation) -> None:
 def _is_harmless(op: Operation) -> bool:
     if isinstance(op, kernel.EscapeOp):
         return op.effects is None
-    return isinstance(
-        op, graph.ReadOp | kernel.LoadOp | kernel.LocalOp | kernel.ScratchOp | kernel.SharedOp
-    ) or op.has_trait(NoMemoryEffect)
+    return isinstance(op, _READS_OR_ALLOCATES) or op.has_trait(NoMemoryEffect)

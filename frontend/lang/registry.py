@@ -17,7 +17,6 @@ _tried: dict[metadata.EntryPoint, str | None] = {}  # With the reason, for those
 
 
 def register(op: Op) -> None:
-    _ops.pop(op.full_name, None)
     _ops[op.full_name] = op
 
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ...base.limits import WARP_SIZE
 from ...frontend.lang import api as lang
 from ...frontend.lang.teams import as_one, divided
 from .vector_row import Combine, Values, VectorRow
 
-_WARP = 32
 _WARPS_PER_BLOCK = 4
 _LARGEST_TEAM = 512
 # So many vectors for each thread are unrolled, and then stay in registers from one phase to the next.
@@ -38,24 +38,24 @@ class TeamRow(VectorRow):
         return super().in_last_step()
 
     def meet(self) -> None:
-        lang.warp_barrier() if self.threads == _WARP else lang.barrier()
+        lang.warp_barrier() if self.threads == WARP_SIZE else lang.barrier()
 
     def reduce(self, identity: Sequence[tuple[Any, Any]], element: Callable[[Any], Values], combine: Combine) -> Values:
         with divided():
             self.meet()  # The elements' function may store too.
-            total = _across_lanes(super().reduce(identity, element, combine), combine, _WARP)
-            if self.threads > _WARP:
+            total = _across_lanes(super().reduce(identity, element, combine), combine, WARP_SIZE)
+            if self.threads > WARP_SIZE:
                 total = self._across_warps(total, combine)
             else:
                 self.meet()
             return tuple(lang.shuffle(value, 0) for value in total)
 
     def _across_warps(self, total: Values, combine: Combine) -> Values:
-        warps, lane = self.threads // _WARP, self.thread % _WARP
+        warps, lane = self.threads // WARP_SIZE, self.thread % WARP_SIZE
         partials = [lang.shared(value.dtype, [warps]) for value in total]
         if lane == 0:
             for memory, value in zip(partials, total, strict=True):
-                memory[self.thread // _WARP] = value
+                memory[self.thread // WARP_SIZE] = value
         lang.barrier()
         return _across_lanes([memory[lane % warps] for memory in partials], combine, warps)
 
@@ -78,9 +78,9 @@ def _across_lanes(values: Values, combine: Combine, count: int) -> Values:
 
 def for_each_row_in_teams(rows: Any, length: Any, body: Callable[[Any, TeamRow], None]) -> None:
     """Run `body(number, row)` for each of a number of rows. A short one gets a warp, and a long one a block."""
-    lanes = 4 if lang.upper_bound(length) >= 4 * _WARP else 1
-    if length <= _WARP * lanes * _VECTORS_IN_REGISTERS:
-        _launch(rows, length, body, lanes, _WARP)
+    lanes = 4 if lang.upper_bound(length) >= 4 * WARP_SIZE else 1
+    if length <= WARP_SIZE * lanes * _VECTORS_IN_REGISTERS:
+        _launch(rows, length, body, lanes, WARP_SIZE)
     elif isinstance(length, int):
         half_full = lang.ceildiv(length, lanes * _VECTORS_IN_REGISTERS // 2)
         _launch(rows, length, body, lanes, min(1 << (half_full - 1).bit_length(), _LARGEST_TEAM))
@@ -89,7 +89,7 @@ def for_each_row_in_teams(rows: Any, length: Any, body: Callable[[Any, TeamRow],
 
 
 def _launch(rows: Any, length: Any, body: Callable[[Any, TeamRow], None], lanes: int, threads: int) -> None:
-    teams = _WARPS_PER_BLOCK if threads == _WARP else 1
+    teams = _WARPS_PER_BLOCK if threads == WARP_SIZE else 1
 
     def work_through_row() -> None:
         number = lang.block_idx.x * teams + lang.thread_idx.y
