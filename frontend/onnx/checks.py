@@ -10,10 +10,9 @@ from ...base.dtypes import DType
 from ...base.errors import FusileError
 from ..lang.op import Op
 from ..lang.registry import find_op
-from . import arithmetic, layers, reductions, shapes
+from . import operators  # noqa: F401
 from .node import OPERATORS, Values
 
-_OPERATOR_MODULES = (arithmetic, layers, reductions, shapes)  # Importing them fills OPERATORS.
 _STANDARD_DOMAINS = ("", "ai.onnx")
 OLDEST_OPSET = 7  # Before it, broadcasting followed other rules.
 NEWEST_OPSET = min(29, onnx.defs.onnx_opset_version())  # A later one may change what an operator means.

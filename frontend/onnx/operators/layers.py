@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ...base.dtypes import DType
-from ...base.errors import FusileError
-from ..graph import nn, reductions
-from ..graph.broadcasting import stretch_to
-from ..graph.creation import arange, full
-from ..graph.elementwise import astype, rsqrt, select, where
-from ..graph.linalg import matmul
-from ..graph.primitives import normalize_axis
-from ..graph.value import TensorValue
-from ..graph.views import expand_dims, matrix_transpose, reshape
-from .node import OPERATORS, Node, dtype_of, operator
+from ....base.dtypes import DType
+from ....base.errors import FusileError
+from ...graph import nn, reductions
+from ...graph.broadcasting import stretch_to
+from ...graph.creation import arange, full
+from ...graph.elementwise import astype, rsqrt, select, where
+from ...graph.linalg import matmul
+from ...graph.primitives import normalize_axis
+from ...graph.value import TensorValue
+from ...graph.views import expand_dims, matrix_transpose, reshape
+from ..node import OPERATORS, Node, dtype_of, operator
 
 _ACTIVATIONS: dict[str, Callable[[Node], TensorValue]] = {
     "Celu": lambda node: nn.elu(node[0] / node.get("alpha", 1.0)) * node.get("alpha", 1.0),

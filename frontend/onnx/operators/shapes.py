@@ -7,17 +7,17 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ...base.arrays import Array
-from ...base.dtypes import DType
-from ...base.errors import FusileError
-from ...ir.builder import Scalar
-from ...ir.expr import Dim, Expr, ceildiv, maximum, minimum, product
-from ..graph import creation, indexing, views
-from ..graph.broadcasting import broadcast_shapes, stretch
-from ..graph.elementwise import astype, select, where
-from ..graph.primitives import MapRegion, make_map, make_view, normalize_axes, normalize_axis, require, require_sizes
-from ..graph.value import TensorValue
-from .node import Node, dtype_of, operator
+from ....base.arrays import Array
+from ....base.dtypes import DType
+from ....base.errors import FusileError
+from ....ir.builder import Scalar
+from ....ir.expr import Dim, Expr, ceildiv, maximum, minimum, product
+from ...graph import creation, indexing, views
+from ...graph.broadcasting import broadcast_shapes, stretch
+from ...graph.elementwise import astype, select, where
+from ...graph.primitives import MapRegion, make_map, make_view, normalize_axes, normalize_axis, require, require_sizes
+from ...graph.value import TensorValue
+from ..node import Node, dtype_of, operator
 
 
 @operator("Constant")

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ...base.dtypes import DType
-from ..graph import reductions as ops
-from ..graph.elementwise import astype, exp, isinf, log, sqrt, where
-from ..graph.primitives import normalize_axis
-from ..graph.value import TensorValue
-from ..graph.views import flip, squeeze
+from ....base.dtypes import DType
+from ...graph import reductions as ops
+from ...graph.elementwise import astype, exp, isinf, log, sqrt, where
+from ...graph.primitives import normalize_axis
+from ...graph.value import TensorValue
+from ...graph.views import flip, squeeze
+from ..node import Node, operator
 from .arithmetic import divided
-from .node import Node, operator
 
 
 def _in_floats(x: TensorValue) -> TensorValue:

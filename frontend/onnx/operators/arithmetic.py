@@ -6,12 +6,12 @@ import functools
 import math
 from collections.abc import Callable
 
-from ...base.dtypes import DType
-from ...base.errors import FusileError
-from ..graph import elementwise as ops
-from ..graph.elementwise import INTEGER, elementwise, primitive
-from ..graph.value import TensorValue
-from .node import OPERATORS, Node, dtype_of, operator
+from ....base.dtypes import DType
+from ....base.errors import FusileError
+from ...graph import elementwise as ops
+from ...graph.elementwise import INTEGER, elementwise, primitive
+from ...graph.value import TensorValue
+from ..node import OPERATORS, Node, dtype_of, operator
 
 _SAME_ARGUMENTS: dict[str, Callable[..., TensorValue]] = {
     "Abs": ops.abs, "Acos": ops.acos, "Acosh": ops.acosh, "Add": ops.add, "And": ops.logical_and, "Asin": ops.asin,

@@ -1,0 +1,126 @@
+"""A whole model: its inputs, outputs, constants and assertions."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
+
+from ...base.errors import FusileError
+from ..assertions import AssertionOp
+from ..attributes import (
+    BufferAttr,
+    ConstantAttr,
+    LiteralAttr,
+    TensorAttr,
+    type_of,
+)
+from ..constants import Constant
+from ..expr import Expr
+from ..syntax import terminator
+from ..types import TensorType
+from .base import GraphOp
+
+
+def _are_names(names: object, count: int) -> bool:
+    return isinstance(names, tuple) and len(names) == count and all(isinstance(name, str) for name in names)
+
+
+@irdl_op_definition
+class FuncOp(GraphOp):
+    """A whole model. Its inputs' shapes bind the symbols."""
+
+    name = "graph.func"
+    SYNTAX: ClassVar = "$title inputs $inputs outputs $outputs {} remarks?$remarks"
+    title = prop_def(LiteralAttr)
+    inputs = prop_def(LiteralAttr)
+    outputs = prop_def(LiteralAttr)
+    remarks = opt_prop_def(LiteralAttr)
+    body = region_def("single_block")
+    traits = traits_def(IsolatedFromAbove())
+
+    def verify_(self) -> None:
+        end = terminator(self.block)
+        self.require(isinstance(end, OutputOp), "must end with graph.output")
+        self.require(_are_names(self.inputs.data, len(self.block.args)), "needs one name for each input")
+        self.require(_are_names(self.outputs.data, len(end.operands)), "needs one name for each output")
+        self.require(len(set(self.inputs.data)) == len(self.block.args), "two inputs have the same name")
+        self.require(all(isinstance(t, TensorAttr | BufferAttr) for t in self.block.arg_types), "takes tensors only")
+        self.require(all(type_of(v).layout is None for v in (*self.block.args, *end.operands)), "must be row-major")
+        for op in self.block.ops:
+            self.require(isinstance(op, GraphOp), f"{op.name} is not an op on tensors")
+
+
+@irdl_op_definition
+class OutputOp(GraphOp):
+    """Ends the model with its outputs."""
+
+    name = "graph.output"
+    SYNTAX: ClassVar = "%..."
+    values = var_operand_def(TensorAttr)
+    traits = traits_def(IsTerminator())
+
+
+def _require_data(op: GraphOp, constant: Constant, tensor_type: TensorType) -> None:
+    op.require(not any(isinstance(size, Expr) for size in tensor_type.shape), "needs a static shape")
+    if constant.array is not None:
+        fits = constant.array.dtype == tensor_type.dtype.numpy and constant.array.size == tensor_type.storage_size
+        op.require(fits, f"{constant.array.size} elements of {constant.array.dtype} do not make a {tensor_type}")
+
+
+@irdl_op_definition
+class ConstantOp(GraphOp):
+    """A tensor that is known at compile time."""
+
+    name = "graph.constant"
+    SYNTAX: ClassVar = "$data :"
+    data = prop_def(ConstantAttr)
+    result = result_def(TensorAttr)
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        _require_data(self, self.data.data, self.type)
+
+
+@irdl_op_definition
+class DefaultOp(GraphOp):
+    """The value that an input has when the caller leaves it out."""
+
+    name = "graph.default"
+    SYNTAX: ClassVar = "% = $data"
+    input = operand_def(TensorAttr)
+    data = prop_def(ConstantAttr)
+
+    def verify_(self) -> None:
+        self.require(self.parent is self.input.owner, "needs one of the model's inputs")
+        _require_data(self, self.data.data, type_of(self.input))
+
+
+@irdl_op_definition
+class AssertOp(AssertionOp, GraphOp):
+    """A fact about sizes that could not be proved. It is checked before any kernel runs."""
+
+    name = "graph.assert"
+
+
+def function_of(module: ModuleOp) -> FuncOp:
+    """The model in a module."""
+    found = functions_of(module)
+    if len(found) != 1:
+        raise FusileError(f"expected IR with one graph.func, but it has {len(found)}")
+    return found[0]
+
+
+def functions_of(module: ModuleOp) -> list[FuncOp]:
+    return [op for op in module.ops if isinstance(op, FuncOp)]
