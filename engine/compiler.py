@@ -16,6 +16,8 @@ from ..base.target import Target, named_target
 from ..codegen.machine import host_target
 from ..codegen.module import generate_code
 from ..ir.module import new_context, save_module
+from ..ir.verifier import Verifier
+from .garbage import collecting_rarely
 from .pass_runner import Crash, explaining, passes_in, run_pass
 from .progress import compiling
 from .providers import Provider
@@ -27,6 +29,7 @@ def resolve_target(name: str) -> Target:
 
 
 @compiling("running the passes")
+@collecting_rarely()
 def compile_source(
     source: Source,
     target: Target,
@@ -40,12 +43,13 @@ def compile_source(
     context = new_context(Provider(target, source.custom_ops))
     module = source.module.clone()
     begun: list[ModulePass] = []
+    verifier = Verifier()
     try:
         for step in passes:
             begun.append(step)
             before_pass(step, module)
             with compiling(f"pass {len(begun)} of {len(passes)}, {step.name}"):
-                run_pass(step, module, context, verify_ours=verify_each)
+                run_pass(step, module, context, verify_ours=verify_each, verifier=verifier)
         with compiling("generating code"), explaining("code generation failed"):
             return module, generate_code(module, target)
     except Crash as crash:

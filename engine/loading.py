@@ -21,6 +21,7 @@ from .artifact import Artifact, DeviceCode, KernelInfo, Port
 from .compiler import compile_source
 from .explain.recording import Recording
 from .explain.text import explanation
+from .garbage import collecting_rarely
 from .model import Model
 from .progress import compiling
 from .sources import Source
@@ -43,6 +44,7 @@ def build_model(
 
 
 @compiling("making machine code")
+@collecting_rarely()
 def build_artifact(
     source: Source,
     target: Target,

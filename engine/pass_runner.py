@@ -13,7 +13,7 @@ from xdsl.passes import ModulePass
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 
 from ..base.errors import FusileError, error_in_traceback
-from ..ir.module import verify
+from ..ir.verifier import Verifier
 from ..passes import default_pipeline
 
 
@@ -31,7 +31,9 @@ def passes_in(pipeline: Any) -> list[ModulePass]:
     return passes
 
 
-def run_pass(step: ModulePass, module: ModuleOp, context: Context, *, verify_ours: bool = True) -> float:
+def run_pass(
+    step: ModulePass, module: ModuleOp, context: Context, *, verify_ours: bool = True, verifier: Verifier | None = None
+) -> float:
     """Apply a pass, and give the seconds that it took. The IR is always verified after one that is not Fusile's."""
     is_ours = type(step).__module__.startswith(default_pipeline.__module__.rpartition(".")[0] + ".")
     start = time.perf_counter()
@@ -40,7 +42,7 @@ def run_pass(step: ModulePass, module: ModuleOp, context: Context, *, verify_our
     seconds = time.perf_counter() - start
     if verify_ours or not is_ours:
         with explaining(f"the pass {step.name!r} left invalid IR", is_ours=is_ours):
-            verify(module)
+            (verifier or Verifier())(module)
     return seconds
 
 

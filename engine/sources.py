@@ -18,6 +18,7 @@ from ..ir import graph, kernel
 from ..ir.module import load_module, weights_path
 from ..ir.pinning import pin_input_shapes
 from ..ir.view_guards import guard_views
+from .garbage import collecting_rarely
 
 InputShapes = Mapping[str, Sequence[int]]
 
@@ -30,6 +31,7 @@ class Source:
     custom_ops: Mapping[str, Op] = field(default_factory=dict)
 
 
+@collecting_rarely()
 def import_source(
     source: Any, input_shapes: InputShapes | None = None, before_reading: Callable[[str], None] | None = None
 ) -> Source:

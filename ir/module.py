@@ -1,4 +1,4 @@
-"""Whole modules: contexts, text, verification and weights files."""
+"""Whole modules: contexts, text and weights files."""
 
 from __future__ import annotations
 
@@ -10,10 +10,9 @@ from pathlib import Path
 from xdsl.context import Context
 from xdsl.dialects import arith, builtin, math, scf, vector
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Dialect, Operation, SSAValue
+from xdsl.ir import Dialect, Operation
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import IsolatedFromAbove
 from xdsl.utils.exceptions import DiagnosticException, ParseError, VerifyException
 from xdsl.utils.mlir_lexer import MLIRLexer
 
@@ -26,6 +25,7 @@ from .graph import Graph
 from .host import Host
 from .kernel import Kernel
 from .provider import PROVIDER_DIALECT, KernelProvider
+from .verifier import verify
 
 # xDSL's own pattern for a string takes exponential time on one that is not closed. This one never backtracks.
 MLIRLexer._unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
@@ -46,26 +46,6 @@ def module_text(module: Operation, *, locations: bool = False) -> str:
     stream = StringIO()
     Printer(stream=stream, print_debuginfo=locations).print_op(module)
     return stream.getvalue()
-
-
-def verify(module: ModuleOp) -> None:
-    """xDSL's verification, and dominance, which xDSL leaves out."""
-    _verify_dominance(module.body.block, set())
-    module.verify()
-
-
-def _verify_dominance(block: Block, visible: set[SSAValue]) -> None:
-    defined: list[SSAValue] = list(block.args)
-    visible.update(defined)
-    for op in block.ops:
-        if not visible.issuperset(op.operands):
-            raise VerifyException(f"{op.name}: an operand is used where it is not defined")
-        for region in op.regions:
-            for inner in region.blocks:
-                _verify_dominance(inner, set() if op.has_trait(IsolatedFromAbove) else visible)
-        defined.extend(op.results)
-        visible.update(op.results)
-    visible.difference_update(defined)
 
 
 def parse_module(text: str, name: str = "<text>") -> ModuleOp:

@@ -14,7 +14,7 @@ from xdsl.utils.exceptions import DiagnosticException
 
 from ..base.errors import FusileError
 from ..ir.locations import describe, source_location, source_name
-from ..ir.module import verify
+from ..ir.verifier import verify
 
 _COMMENT = re.compile(r'(?P<code>(?:[^"/]|"(?:[^"\\]|\\.)*+"|/(?!/))*+)//\s*expected-error(?P<rest>.*)')
 _EXPECTATION = re.compile(r"(?P<is_pattern>-re)?\s*(?:@(?P<place>[+-]\d+|above|below))?\s*\{\{(?P<text>.+)\}\}\s*")

@@ -20,7 +20,8 @@ from ..engine.pass_checker import PassChecker
 from ..engine.pass_runner import Crash, explaining, run_pass
 from ..engine.providers import Provider
 from ..engine.sources import Source
-from ..ir.module import attach_weights, new_context, verify, weights_path
+from ..ir.module import attach_weights, new_context, weights_path
+from ..ir.verifier import verify
 from .exits import reporting_errors
 from .expected_errors import LocatingParser, check_expectations, take_expectations, verify_with_line
 from .input_arrays import read_inputs
