@@ -1,5 +1,6 @@
 """The functions that build a graph. They take the array API standard's names and arguments where it has them."""
 
+from .frontend.graph.channel_norms import batch_norm, group_norm, instance_norm
 from .frontend.graph.creation import arange, constant, full, full_like, ones, ones_like, tril, triu, zeros, zeros_like
 from .frontend.graph.custom import custom
 from .frontend.graph.elementwise import (
@@ -89,6 +90,7 @@ from .frontend.graph.nn import (
     softmax,
     softplus,
 )
+from .frontend.graph.pooling import avg_pool, max_pool
 from .frontend.graph.reductions import all, any, argmax, argmin, max, mean, min, prod, std, sum, var
 from .frontend.graph.views import (
     broadcast_arrays,
@@ -126,6 +128,8 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "avg_pool",
+    "batch_norm",
     "bitwise_and",
     "bitwise_invert",
     "bitwise_left_shift",
@@ -161,8 +165,10 @@ __all__ = [
     "gelu",
     "greater",
     "greater_equal",
+    "group_norm",
     "hard_sigmoid",
     "hard_swish",
+    "instance_norm",
     "isfinite",
     "isinf",
     "isnan",
@@ -183,6 +189,7 @@ __all__ = [
     "matmul",
     "matrix_transpose",
     "max",
+    "max_pool",
     "maximum",
     "mean",
     "min",

@@ -3,6 +3,8 @@
 from . import (  # noqa: F401
     arithmetic,
     layers,
+    normalization,
+    pooling,
     reductions,
     shapes,
 )
