@@ -1,6 +1,7 @@
 """The functions that build a graph. They take the array API standard's names and arguments where it has them."""
 
 from .frontend.graph.channel_norms import batch_norm, group_norm, instance_norm
+from .frontend.graph.convolution import conv, conv_transpose
 from .frontend.graph.creation import arange, constant, full, full_like, ones, ones_like, tril, triu, zeros, zeros_like
 from .frontend.graph.custom import custom
 from .frontend.graph.elementwise import (
@@ -92,6 +93,9 @@ from .frontend.graph.nn import (
 )
 from .frontend.graph.pooling import avg_pool, max_pool
 from .frontend.graph.reductions import all, any, argmax, argmin, max, mean, min, prod, std, sum, var
+from .frontend.graph.scans import cumulative_prod, cumulative_sum
+from .frontend.graph.scatters import scatter, scatter_along_axis
+from .frontend.graph.sorting import argsort, searchsorted, sort, top_k
 from .frontend.graph.views import (
     broadcast_arrays,
     broadcast_to,
@@ -122,6 +126,7 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "asin",
     "asinh",
     "astype",
@@ -144,9 +149,13 @@ __all__ = [
     "clip",
     "concat",
     "constant",
+    "conv",
+    "conv_transpose",
     "copysign",
     "cos",
     "cosh",
+    "cumulative_prod",
+    "cumulative_sum",
     "custom",
     "divide",
     "elu",
@@ -214,6 +223,9 @@ __all__ = [
     "rms_norm",
     "round",
     "rsqrt",
+    "scatter",
+    "scatter_along_axis",
+    "searchsorted",
     "sigmoid",
     "sign",
     "signbit",
@@ -222,6 +234,7 @@ __all__ = [
     "sinh",
     "softmax",
     "softplus",
+    "sort",
     "split",
     "sqrt",
     "square",
@@ -235,6 +248,7 @@ __all__ = [
     "tan",
     "tanh",
     "tile",
+    "top_k",
     "transpose",
     "tril",
     "triu",

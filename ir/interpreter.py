@@ -20,6 +20,9 @@ from .constants import strided_view
 from .expr import Dim, Expr, Symbol, evaluate, linear_in, substitute, variables_of
 from .index_map import IndexMap, coordinates, parameter, ravel
 from .locations import describe
+from .reference.control import run_binding
+from .reference.convolution import convolve
+from .reference.ordering import run_ordering
 from .scalar_ops import CastOp
 from .scalar_table import primitive_of
 from .symbols import solve_symbols
@@ -81,6 +84,10 @@ class Interpreter:
             case graph.MatmulOp():
                 wide = np.float64 if op.type.dtype.is_float else op.type.dtype.numpy
                 return [scalar_numpy.cast(operands[0].astype(wide) @ operands[1].astype(wide), op.type.dtype)]
+            case graph.ConvOp():
+                return [convolve(op, operands[0], operands[1], self.shape(op.type.shape))]
+            case graph.OrderingOp():
+                return [run_ordering(op, operands, self.shape(op.type.shape))]
             case graph.ReadOp():
                 return [operands[0].copy()]
             case graph.WriteOp():
@@ -92,6 +99,8 @@ class Interpreter:
                 return self.run_block(op.block, operands)
             case graph.CallOp() if self.run_custom is not None:
                 return self.run_custom(op, operands, self.sizes)
+            case graph.BindingOp():
+                return run_binding(self, op, operands)
             case graph.AssertOp():
                 self._check(op)
                 return []

@@ -8,9 +8,14 @@ from .algorithm.monoids import ARGMAX, MAX, MIN, ONLINE_SOFTMAX, PRODUCT, SUM, W
 from .algorithm.reduce import reduce
 from .algorithm.rowwise import Row, rowwise
 from .linalg.matmul import matmul
+from .nn.conv import conv
+from .ordering.scan import scan
+from .ordering.scatter import scatter
+from .ordering.search import search
+from .ordering.sort import argsort
 
 # The kernel for each op that the graph dialect names. Internal.
-KERNELS = {"matmul": matmul}
+KERNELS = {"matmul": matmul, "conv": conv, "scan": scan, "scatter": scatter, "argsort": argsort, "search": search}
 
 __all__ = [
     "ARGMAX", "MAX", "MIN", "ONLINE_SOFTMAX", "PRODUCT", "SUM", "WELFORD", "Monoid", "Row", "matmul", "reduce",

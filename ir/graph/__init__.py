@@ -3,42 +3,74 @@
 from xdsl.ir import Dialect
 
 from ..attributes import BufferAttr, ConstantAttr, LiteralAttr, MapAttr, MapsAttr, ShapeAttr, SizeAttr, TensorAttr
-from .anchors import AnchorOp, CallOp, CustomOp, MatmulOp, UpdateOp
+from .anchors import AnchorOp, CallOp, CustomOp, MatmulOp, ProductOp, UpdateOp
 from .base import GraphOp, IndexOp, YieldOp
 from .buffers import ReadOp, WriteOp
-from .function import AssertOp, ConstantOp, DefaultOp, FuncOp, OutputOp, function_of, functions_of
+from .control import (
+    BindingOp,
+    BindOp,
+    CallBodyOp,
+    ControlOp,
+    IfOp,
+    WhileOp,
+    bodies_of,
+    remove_unused_bodies,
+    trip_count,
+)
+from .convolution import ConvOp, conv_type
+from .function import AssertOp, BodyOp, ConstantOp, DefaultOp, FuncOp, Function, OutputOp, function_of, functions_of
 from .fusion import FusionOp
+from .ordering import ArgsortOp, OrderingOp, ScanOp, ScatterOp, SearchOp
 from .primitives import ConcatOp, GatherOp, MapOp, ReduceOp, RelayoutOp, ViewOp
 from .queries import producer, symbols_in, updated_by, users
 
 __all__ = [
     "AnchorOp",
+    "ArgsortOp",
     "AssertOp",
+    "BindOp",
+    "BindingOp",
+    "BodyOp",
+    "CallBodyOp",
     "CallOp",
     "ConcatOp",
     "ConstantOp",
+    "ControlOp",
+    "ConvOp",
     "CustomOp",
     "DefaultOp",
     "FuncOp",
+    "Function",
     "FusionOp",
     "GatherOp",
     "Graph",
     "GraphOp",
+    "IfOp",
     "IndexOp",
     "MapOp",
     "MatmulOp",
+    "OrderingOp",
     "OutputOp",
+    "ProductOp",
     "ReadOp",
     "ReduceOp",
     "RelayoutOp",
+    "ScanOp",
+    "ScatterOp",
+    "SearchOp",
     "UpdateOp",
     "ViewOp",
+    "WhileOp",
     "WriteOp",
     "YieldOp",
+    "bodies_of",
+    "conv_type",
     "function_of",
     "functions_of",
     "producer",
+    "remove_unused_bodies",
     "symbols_in",
+    "trip_count",
     "updated_by",
     "users",
 ]
@@ -47,7 +79,9 @@ Graph = Dialect(
     "graph",
     [
         FuncOp, OutputOp, YieldOp, ConstantOp, DefaultOp, AssertOp, MapOp, IndexOp, ReduceOp, ViewOp, GatherOp,
-        ConcatOp, RelayoutOp, MatmulOp, CustomOp, UpdateOp, ReadOp, WriteOp, FusionOp,
+        ConcatOp, RelayoutOp, MatmulOp, ConvOp, CustomOp, UpdateOp, ReadOp, WriteOp, FusionOp,
+        BodyOp, BindOp, CallBodyOp, IfOp, WhileOp,
+        ScanOp, ScatterOp, ArgsortOp, SearchOp,
     ],
     [TensorAttr, BufferAttr, SizeAttr, ShapeAttr, MapAttr, MapsAttr, LiteralAttr, ConstantAttr],
 )  # fmt: skip

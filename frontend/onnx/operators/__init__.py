@@ -2,9 +2,12 @@
 
 from . import (  # noqa: F401
     arithmetic,
+    convolution,
     layers,
     normalization,
+    ordering,
     pooling,
     reductions,
+    scatters,
     shapes,
 )

@@ -20,6 +20,11 @@ builtin.module {
     %packed = graph.relayout %large : !graph.tensor<[4, 512], f32, [4, [16, 32]] : [16, [1, 64]]>
     %product = graph.matmul %x, %packed kernel "matmul" : !graph.tensor<[n, 512], f32>
     %low, %high = graph.custom "bounds" %x parameters [["axes", [0, -1]], ["dtype", f16], ["exact", true], ["eps", 1.0e-05], ["mode", none]] : !graph.tensor<[], f32>, !graph.tensor<[], f32>
+    %running = graph.scan %x axis 0 by "add" : !graph.tensor<[n, 4], f32>
+    %order = graph.argsort %x axis 1 descending : !graph.tensor<[n, 4], i64>
+    %best = graph.argsort %x axis 1 : !graph.tensor<[n, 2], i64>
+    %updated = graph.scatter %x, %running at %order axis 1 by "maximum" : !graph.tensor<[n, 4], f32>
+    %places = graph.search %flat for %x inclusive : !graph.tensor<[n, 4], i64>
     graph.output %joined, %sum
   }
   graph.func "state" inputs ["cache"] outputs ["first"] (%cache: !graph.buffer<[8], i32>) {
