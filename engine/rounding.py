@@ -48,8 +48,9 @@ class Jittery(Interpreter):
             return results
         with np.errstate(all="ignore"):
             error = 0.0
-            if isinstance(op, graph.MatmulOp) and op.type.dtype.is_float:
-                error = _LONG_SUM * _epsilon(op.type.dtype.accumulator.numpy) * np.matmul(*map(_magnitude, operands))
+            if isinstance(op, graph.ProductOp) and op.type.dtype.is_float:
+                (magnitudes,) = super().run(op, [*map(_magnitude, operands)])
+                error = _LONG_SUM * _epsilon(op.type.dtype.accumulator.numpy) * _magnitude(magnitudes)
             return [self._pushed(result, error) if _is_float(result) else result for result in results]
 
     def _pushed(self, exact: Array, error: Array | float) -> Array:

@@ -71,6 +71,15 @@ class Layout:
         down = Layout(rows, width) if height is None else Layout((height, bands), (width, panels * panel))
         return Layout((*batch, down.shape, (width, panels)), (*strides[:-2], down.stride, (1, panel)))
 
+    @staticmethod
+    def blocked(shape: Sequence[Dim], axis: int, size: Dim) -> Layout:
+        """Row-major, but for `size` neighbours along an axis, which come last: `[n, c / size, h, w, size]`."""
+        count = 1 if size == shape[axis] else ceildiv(shape[axis], size)
+        *strides, _ = flatten(Layout.row_major([*shape[:axis], count, *shape[axis + 1 :], size]).stride)
+        modes = [Layout(*pair) for pair in zip(shape, strides, strict=True)]
+        modes[axis] = Layout(size, 1) if count == 1 else Layout((size, count), (1, strides[axis]))
+        return Layout.of_modes(modes)
+
     @property
     def modes(self) -> list[Layout]:
         if isinstance(self.shape, tuple) and isinstance(self.stride, tuple):
@@ -106,6 +115,22 @@ class Layout:
         for size, stride in inner:
             offset, index = offset + mod(index, size) * stride, floordiv(index, size)
         return offset + index * last_stride
+
+    @property
+    def digits(self) -> list[tuple[int, Dim, Dim]]:
+        """`(axis, unit, size)` for each part of the coordinates that moves, in storage order with the slowest first."""
+        pending = [
+            (axis, product(size for size, _ in mode.pairs[:number]), size, stride)
+            for axis, mode in enumerate(self.modes)
+            for number, (size, stride) in enumerate(mode.pairs)
+            if size != 1
+        ]
+        found: list[tuple[int, Dim, Dim]] = []
+        while pending:
+            filled = product(size for *_, size in found)
+            pending.remove(digit := next((each for each in pending if each[-1] == filled), pending[-1]))
+            found.insert(0, digit[:-1])
+        return found
 
     def coalesce(self) -> Layout:
         """The same function of a single index, with as few modes as possible."""

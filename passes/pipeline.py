@@ -12,8 +12,10 @@ from .dce import Dce
 from .gpu.map_to_grid import MapToGrid
 from .gpu.place_on_device import PlaceOnDevice
 from .graph.assign_layouts import AssignLayouts
+from .graph.block_channels import BlockChannels
 from .graph.canonicalize import Canonicalize
 from .graph.cse import Cse
+from .graph.fold_batch_norm import FoldBatchNorm
 from .graph.fold_constants import FoldConstants
 from .graph.form_fusions import FormFusions
 from .graph.insert_copies import InsertCopies
@@ -40,8 +42,10 @@ def default_pipeline() -> Pipeline:
             SplitReductions(),
             Canonicalize(),
             Cse(),
+            FoldBatchNorm(),
             SelectKernels(),
             AssignLayouts(),
+            BlockChannels(),
             InsertCopies(),
             FormFusions(),
             OutlineKernels(),

@@ -31,7 +31,7 @@ def _work(name: str, fusion: graph.FusionOp, formulas: _Formulas) -> Work:
         x: used[inner] * type_of(x).dtype.itemsize for x, inner in zip(fusion.operands, fusion.block.args, strict=True)
     }
     written = [*fusion.sinks, *graph.updated_by(anchor)]
-    if isinstance(anchor, graph.MatmulOp):
+    if isinstance(anchor, graph.ProductOp):
         shapes = [type_of(factor).shape for factor in anchor.operands]
     else:
         shapes = [fusion.get("over") if anchor is None else type_of([*anchor.results, *written][0]).shape]
@@ -75,8 +75,8 @@ def _positions_told_apart(view: graph.ViewOp) -> Dim:
 
 def _flops(op: Operation, used: dict[SSAValue, Dim]) -> Dim:
     match op:
-        case graph.MatmulOp() if op.type.dtype.is_float:
-            return 2 * op.type.size * type_of(op.lhs).shape[-1]
+        case graph.ProductOp() if op.type.dtype.is_float:
+            return 2 * op.type.size * op.depth
         case graph.MapOp():
             return sum(map(_scalar_flops, op.block.ops)) * used[op.result]
         case graph.ReduceOp():
@@ -92,7 +92,7 @@ def _scalar_flops(op: Operation) -> int:
 
 
 def _arithmetic(fusion: graph.FusionOp) -> DType:
-    if isinstance(anchor := fusion.anchor, graph.MatmulOp) and anchor.type.dtype.is_float:
+    if isinstance(anchor := fusion.anchor, graph.ProductOp) and anchor.type.dtype.is_float:
         return anchor.type.dtype
     dtypes = {type_of(result).dtype for op in fusion.block.ops for result in op.results}
     return DType.float64 if DType.float64 in dtypes and DType.float32 not in dtypes else DType.float32

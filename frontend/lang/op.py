@@ -19,7 +19,7 @@ from .calls import converted
 from .declaration import Declaration, Slots
 from .lists import TensorList
 from .positions import definition_of, locating_errors, locator
-from .refs import InOut, Input, Output
+from .refs import Argument, InOut, Input, Output
 from .registry import register
 from .state import is_tracing, tracing
 
@@ -143,7 +143,9 @@ class Op:
         for name, argument, output in zip(outputs.names, block.args, signature.outputs, strict=False):
             if argument.first_use is None and output.size != 0:
                 raise FusileError(f"it never stores to its output {name!r}; write {name}[index] = value")
-        code = kernel.FuncOp.make(body=block, title=title, names=(*outputs.names, *inputs.names))
+        hinted = [(n, ref._blocks) for n, ref in enumerate([*results, *operands]) if isinstance(ref, Argument)]
+        blocks = tuple((number, *hint) for number, hint in hinted if hint) or None
+        code = kernel.FuncOp.make(body=block, title=title, names=(*outputs.names, *inputs.names), blocks=blocks)
         return located(code, definition_of(self.name, self._function))
 
 

@@ -14,7 +14,7 @@ from ...base.limits import MAX_LOCAL_BYTES
 from ...ir import kernel
 from ...ir.attributes import RefAttr, type_of
 from ...ir.builder import Index, Operand, Scalar
-from ...ir.expr import Dim, product, proves_le, proves_lt, variables_of
+from ...ir.expr import Dim, mod, product, proves_le, proves_lt, variables_of
 from ...ir.layout import Layout
 from ...ir.types import TensorType, check_storage_layout
 from .state import NeedsOneThread, builder, current, in_teams
@@ -110,7 +110,25 @@ class Ref:
         builder().prefetch(self._ssa, self._coordinates(at, checked=False))
 
 
-class Output(Ref):
+class Argument(Ref):
+    """A tensor that passes between ops, so that the compiler chooses its layout."""
+
+    _blocks: tuple[int, int] | None = None
+
+    def prefer_blocks(self, axis: int, size: Index) -> None:
+        """Say that the op's vectors run along an axis, so that `size` neighbours there are best stored together.
+
+        It is a hint. Coordinates keep their meaning, and the tensor fuses as before.
+        """
+        if type(axis) is not int or not 0 <= axis < self.ndim:
+            raise FusileError(f"{self._name} is {self.type}, so it has no axis {axis!r}")
+        (dim,), whole = as_sizes([size]), self.type.shape[axis]
+        if dim != whole and not (isinstance(dim, int) and dim > 0 and mod(whole, dim) == 0):
+            raise FusileError(f"blocks of {dim} do not divide axis {axis} of {self._name}, which is {self.type}")
+        self._blocks = (axis, 0 if dim == whole else int(dim))
+
+
+class Output(Argument):
     """An op's result. The op must write every element."""
 
 
@@ -118,7 +136,7 @@ class InOut(Ref):
     """A buffer, which the op may read and update in place."""
 
 
-class Input(Ref):
+class Input(Argument):
     """An op's operand, which it may only read."""
 
     def __init__(self, ssa: SSAValue, name: str, is_constant: bool) -> None:

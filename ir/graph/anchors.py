@@ -24,6 +24,7 @@ from ..attributes import (
     TensorAttr,
     type_of,
 )
+from ..expr import Dim
 from .base import GraphOp
 
 
@@ -41,9 +42,18 @@ class AnchorOp(GraphOp):
         return ()
 
 
+class ProductOp(AnchorOp):
+    """An op whose every element is a sum of products of its two operands' elements."""
+
+    @property
+    def depth(self) -> Dim:
+        """How many products each sum has."""
+        raise NotImplementedError
+
+
 @irdl_op_definition
-class MatmulOp(AnchorOp):
-    """`[..., m, k] @ [..., k, n]` with equal batch sizes, or `[..., m, k] @ [k, n]`."""
+class MatmulOp(ProductOp):
+    """`[..., m, k] @ [..., k, n]` with equal batch sizes, or `[..., m, k] @ [k, n]`. Integers may widen."""
 
     name = "graph.matmul"
     SYNTAX: ClassVar = "% , % kernel?$kernel :"
@@ -56,9 +66,16 @@ class MatmulOp(AnchorOp):
     def op_name(self) -> str:
         return "matmul"
 
+    @property
+    def depth(self) -> Dim:
+        return type_of(self.lhs).shape[-1]
+
     def verify_(self) -> None:
         lhs, rhs = type_of(self.lhs), type_of(self.rhs)
-        self.require(lhs.dtype is rhs.dtype is self.type.dtype is not DType.bool, "needs one numeric dtype throughout")
+        dtype = self.type.dtype
+        widens = lhs.dtype.is_integer and dtype.is_integer and dtype.bits > lhs.dtype.bits
+        is_typed = lhs.dtype is rhs.dtype is not DType.bool and (dtype is lhs.dtype or widens)
+        self.require(is_typed, "needs one numeric dtype throughout, or integers with a wider result")
         fits = lhs.rank >= 2 <= rhs.rank and rhs.shape[:-2] in ((), lhs.shape[:-2]) and lhs.shape[-1] == rhs.shape[-2]
         self.require(fits and self.type.shape == (*lhs.shape[:-1], rhs.shape[-1]), f"{lhs} @ {rhs} is not {self.type}")
 

@@ -38,14 +38,16 @@ THREADS = symbol("#threads")
 class FuncOp(Op):
     """One op's code. It runs on the calling thread, and each parallel loop in it is a launch.
 
-    `names` are the author's for the arguments. `checks` has a message for each `kernel.check`, and `showing` takes the
+    `names` are the author's for the arguments. `blocks` has `[argument, axis, size]` for each that is best stored in
+    blocks, where size 0 is the whole axis. `checks` has a message for each `kernel.check`, and `showing` takes the
     offending value to what the message's `{}`s show.
     """
 
     name = "kernel.func"
-    SYNTAX: ClassVar = "$title {} names?$names checks?$checks showing?$showing"
+    SYNTAX: ClassVar = "$title {} names?$names blocks?$blocks checks?$checks showing?$showing"
     title = prop_def(LiteralAttr)
     names = opt_prop_def(LiteralAttr)
+    blocks = opt_prop_def(LiteralAttr)
     checks = opt_prop_def(LiteralAttr)
     showing = opt_prop_def(MapsAttr)
     body = region_def("single_block")

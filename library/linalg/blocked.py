@@ -81,10 +81,11 @@ class _Block:
             panels = self._panels(first_k, depth)
             for number in range(tall_tiles + short_tiles):
                 top = lang.opaque(number * short + min(number, tall_tiles) * (tall - short))
+                rows = self.matrices.rows_of_a(self.first_row + top, tall, first_k, depth)
                 if number < tall_tiles:
-                    self._add_tile_row(top, tall, first_k, depth, panels)
+                    self._add_tile_row(top, rows, first_k, depth, panels)
                 else:
-                    self._add_tile_row(top, short, first_k, depth, panels)
+                    self._add_tile_row(top, rows[:short], first_k, depth, panels)
                 if first_k + tiles.depth >= product.depth:
                     self._store_rows(top, min(tall if number < tall_tiles else short, self.rows - top))
 
@@ -114,18 +115,18 @@ class _Block:
                 packed[k, column] = 0
         return lambda k, column: packed[k, column]
 
-    def _add_tile_row(self, top: Any, height: int, first_k: Any, depth: Any, panels: Panels) -> None:
-        """Add one slice's products to `height` rows of the block's sums, a register tile at a time."""
-        tiles, matrices = self.tiles, self.matrices
-        # A tile that hangs over the last row computes that row again.
-        rows = [min(self.first_row + top + r, self.product.rows - 1) for r in lang.static_range(height)]
+    def _add_tile_row(
+        self, top: Any, rows: list[Callable[[Any], Any]], first_k: Any, depth: Any, panels: Panels
+    ) -> None:
+        """Add one slice's products to some rows of the block's sums, a register tile at a time."""
+        tiles = self.tiles
         for panel in range(self.panels):
             starts = lang.static_range(0, tiles.columns, tiles.lanes)
             vectors = [panel * tiles.columns + start + lang.lanes(tiles.lanes) for start in starts]
             tile = [[lang.splat(0, self.product.sum_type, tiles.lanes) for _ in vectors] for _ in rows]
             for k in lang.unrolled_range(depth, by=_UNROLL):
                 right = [panels(k, columns) for columns in vectors]
-                left = [matrices.a(row, first_k + k) for row in rows]
+                left = [row(k) for row in rows]
                 tile = [[lang.fma(x, y, tile[r][v]) for v, y in enumerate(right)] for r, x in enumerate(left)]
             if self.keeps_sums and first_k > 0:
                 tile = [[x + self.sums[top + r, vectors[v]] for v, x in enumerate(row)] for r, row in enumerate(tile)]

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...frontend.lang import api as lang
 from . import register_tiles, tensor_cores
-from .product import LONGEST_SUM, Product
+from .product import Product, dot
 from .staging import Tiling
 
 # With so few multiplications in a batch, or in a row, even the smallest tile would be nearly empty.
@@ -53,24 +53,13 @@ def _suits(tiling: Tiling, product: Product) -> Any:
     return False if any(test is False for test in tests) else all(tests)
 
 
-def _dot(term: Callable[[Any], tuple[Any, Any]], count: Any, dtype: Any) -> Any:
-    """The sum of `count` products, taken in slices."""
-    total = lang.cast(0, dtype)
-    for first in range(0, count, LONGEST_SUM):
-        part = lang.cast(0, dtype)
-        for k in range(first, min(first + LONGEST_SUM, count)):
-            part = lang.fma(*term(k), part)
-        total += part
-    return total
-
-
 def _element_by_element(product: Product) -> None:
     """A thread for each element. In code that is already one thread's, that thread computes them all."""
     shape = (product.batches, product.rows, product.columns)
 
     def compute(batch: Any, row: Any, column: Any) -> None:
         matrices = product.matrices(batch)
-        total = _dot(lambda k: (matrices.a(row, k), matrices.b(k, column)), product.depth, product.sum_type)
+        total = dot(lambda k: (matrices.a(row, k), matrices.b(k, column)), product.depth, product.sum_type)
         matrices.store(row, column, total)
 
     for element in lang.parallel_range(product.batches * product.rows * product.columns):
@@ -91,7 +80,7 @@ def _vector_times_matrix(product: Product) -> None:
             return matrices.a(0, k), matrices.b(k, column)
 
         if column < product.columns:
-            parts[warp, lane] = _dot(factors, lang.ceildiv(product.depth - warp, _WARPS_FOR_ONE_ROW), product.sum_type)
+            parts[warp, lane] = dot(factors, lang.ceildiv(product.depth - warp, _WARPS_FOR_ONE_ROW), product.sum_type)
         lang.barrier()
         if warp == 0 and column < product.columns:
             matrices.store(0, column, sum(parts[each, lane] for each in lang.static_range(_WARPS_FOR_ONE_ROW)))

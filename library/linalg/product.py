@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,32 +28,33 @@ class Product:
         self.sum_type = out.dtype.accumulator
 
     def matrices(self, batch: Any) -> Matrices:
-        return Matrices(self, lang.unravel(batch, self.batch_shape))
+        at, rows = lang.unravel(batch, self.batch_shape), self.row_shape
+        a, b, out = Matrix(self.a, at, rows), Matrix(self.b, at, (self.depth,)), Matrix(self.out, at, rows)
+        return Matrices(a, b, out, self.sum_type)
 
 
 @dataclass(frozen=True)
 class Matrices:
-    """One batch's matrices, by row and column, in the type that sums are taken in."""
+    """One batch's factors and result. Each has a `shape`, a `dtype` and subscripts, so tiles can be cut from it."""
 
-    product: Product
-    batch: tuple[Any, ...]
+    left: Any
+    right: Any
+    result: Any
+    sum_type: DType
 
     def a(self, row: Any, k: Any) -> Any:
-        product = self.product
-        return product.a[(*self.batch, *lang.unravel(row, product.row_shape), k)].astype(product.sum_type)
+        return self.left[row, k].astype(self.sum_type)
 
     def b(self, k: Any, column: Any) -> Any:
-        return self.product.b[(*self.batch, k, column)].astype(self.product.sum_type)
+        return self.right[k, column].astype(self.sum_type)
 
     def store(self, row: Any, column: Any, value: Any) -> None:
-        product = self.product
-        product.out[(*self.batch, *lang.unravel(row, product.row_shape), column)] = value
+        self.result[row, column] = value
 
-    def views(self) -> tuple[Matrix, Matrix, Matrix]:
-        """`a`, `b` and the result, in their own dtypes, to cut tiles from."""
-        product, rows = self.product, self.product.row_shape
-        a, out = Matrix(product.a, self.batch, rows), Matrix(product.out, self.batch, rows)
-        return a, Matrix(product.b, self.batch, (product.depth,)), out
+    def rows_of_a(self, top: Any, height: int, first_k: Any, depth: Any) -> list[Callable[[Any], Any]]:
+        """For each row of a register tile, its element at a k within a slice. Rows past the end repeat the last."""
+        rows = [min(top + r, self.left.shape[0] - 1) for r in lang.static_range(height)]
+        return [lambda k, row=row: self.a(row, first_k + k) for row in rows]
 
 
 @dataclass(frozen=True)
@@ -79,3 +81,14 @@ class Matrix:
 
     def _coordinate(self, row: Any, column: Any) -> tuple[Any, ...]:
         return (*self.batch, *lang.unravel(row, self.row_shape), column)
+
+
+def dot(term: Callable[[Any], tuple[Any, Any]], count: Any, dtype: DType) -> Any:
+    """The sum of `count` products, taken in slices."""
+    total = lang.cast(0, dtype)
+    for first in range(0, count, LONGEST_SUM):
+        part = lang.cast(0, dtype)
+        for k in range(first, min(first + LONGEST_SUM, count)):
+            part = lang.fma(*term(k), part)
+        total += part
+    return total

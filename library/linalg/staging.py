@@ -53,8 +53,9 @@ class Block:
     def __init__(self, product: Product, tiling: Tiling, memory: Callable[[DType, list[int]], lang.Tile]) -> None:
         self.tiling = tiling
         batch, self._row, self._column = _place_of_block(product, tiling)
-        self._a, self._b, out = product.matrices(batch).views()
-        self.result = lang.tile(out, (tiling.rows, tiling.columns), (self._row, self._column))
+        matrices = product.matrices(batch)
+        self._a, self._b = matrices.left, matrices.right
+        self.result = lang.tile(matrices.result, (tiling.rows, tiling.columns), (self._row, self._column))
         self.steps = max(lang.ceildiv(product.depth, tiling.depth), 1)
         self._a_ring = memory(product.a.dtype, [tiling.stages, tiling.rows, tiling.depth])
         self._b_ring = memory(product.b.dtype, [tiling.stages, tiling.depth, tiling.columns])

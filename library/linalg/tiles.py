@@ -35,7 +35,8 @@ class Tiles:
         return self.block_panels * self.columns
 
     @staticmethod
-    def choose(target: Any, itemsize: int, most_depth: float, most_columns: float) -> Tiles:
+    def choose(target: Any, itemsize: int, most_depth: float, most_columns: float, run: int = 1) -> Tiles:
+        """A slice's depth is a multiple of `run`."""
         itemsize = max(itemsize, 4)
         lanes = target.lanes(itemsize)
         # Each vector across takes a register for each row and one for the panel. One more holds a left-hand element.
@@ -46,6 +47,7 @@ class Tiles:
         depth = min(_power_of_two_below(target.l1_bytes // 2 // (_ROWS * itemsize)), LONGEST_SUM)
         if most_depth < math.inf:  # Equal slices, so that a packed matrix needs next to no padding.
             depth = math.ceil(max(most_depth, 1) / math.ceil(max(most_depth, 1) / depth))
+        depth = math.ceil(depth / run) * run
         # A slice of a block's panels stays in a quarter of L2 while the rows stream past, and its sums in another.
         quarter, columns = min(target.l2_bytes, _LARGEST_L2) // 4 // itemsize, lanes * vectors
         block_panels = max(min(quarter // depth, _WIDEST_BLOCK) // columns, 1)

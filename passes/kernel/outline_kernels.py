@@ -6,7 +6,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -18,6 +18,7 @@ from ...base.errors import FusileError
 from ...ir import graph, kernel
 from ...ir.attributes import RefAttr, type_of
 from ...ir.builder import Builder, Index
+from ...ir.expr import Dim
 from ...ir.locations import describe, inherit, source_name
 from ...ir.provider import provider_of
 from ...ir.structure import remove_unused, structure_of
@@ -73,6 +74,23 @@ def _outline(ctx: Context, fusion: graph.FusionOp, title: str, anchors: dict[str
     elif fusion.row is not None:
         RowKernel(fusion, provider_of(ctx).target).build(elements, targets, provider_of(ctx))
     else:
-        builder.independent_loop(kernel.ForeachOp, fusion.get("over"), store_at)
+        _in_storage_order(builder, fusion, store_at)
     remove_unused(code)
     return inherit(code, fusion)
+
+
+def _in_storage_order(builder: Builder, fusion: graph.FusionOp, visit: Callable[..., None]) -> None:
+    """Visit the fusion's positions in the order in which its last sink stores them."""
+    shape, layout = fusion.get("over"), type_of(fusion.sinks[-1]).layout
+    if layout is None or layout.extents != shape or layout.size == 0:
+        builder.independent_loop(kernel.ForeachOp, shape, visit)
+        return
+    digits = layout.digits
+
+    def visit_digits(*values: Index) -> None:
+        position: list[Dim] = [0] * len(shape)
+        for (axis, unit, _), value in zip(digits, values, strict=True):
+            position[axis] += builder.expression(value) * unit
+        visit(*map(builder.index, position))
+
+    builder.independent_loop(kernel.ForeachOp, [size for *_, size in digits], visit_digits)

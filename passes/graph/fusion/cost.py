@@ -9,6 +9,7 @@ from ....ir import graph, kernel
 from ....ir.attributes import scalar_of, type_of
 from ....ir.expr import Expr, Var, division_count, estimate, linear_in, substitute
 from ....ir.index_map import Coordinates
+from ....ir.layout import Layout
 from ....ir.scalar_ops import CastOp
 from ....ir.types import TensorType
 from ...kernel.trip_counts import TripCounts
@@ -26,6 +27,7 @@ _NEGLIGIBLE = 4
 
 # These bound the size of a kernel's code, and so the time that it takes to compile.
 _MOST_MEMBERS = 100
+_MOST_TENSORS = 200
 _MOST_COPIES = 4
 # Where a reshape's divisions do not cancel, each further view doubles the size of a coordinate's expression.
 MOST_DIVISIONS = 12
@@ -33,6 +35,8 @@ TANGLED = "its coordinates would take too many divisions"
 
 
 def size_refusal(group: Group) -> str | None:
+    if len(group.accesses) >= _MOST_TENSORS:
+        return f"the kernel already reads {_MOST_TENSORS} tensors"
     return f"the kernel already has {_MOST_MEMBERS} ops" if len(group.members) >= _MOST_MEMBERS else None
 
 
@@ -53,12 +57,12 @@ def recomputation_refusal(group: Group, op: graph.GraphOp) -> str | None:
         return f"the kernel would need {len(accesses)} copies of its code"
     if any(access.divisions > MOST_DIVISIONS for access in accesses):
         return TANGLED
+    if price(op) * (reads - size) <= _ROUND_TRIP * size + _LAUNCH:
+        return None
     in_vectors = all(access.at is not None for access in accesses)
     if in_vectors and sum(price(each) for each in (*group.members, op) if _is_repeated(group, each)) <= _NEGLIGIBLE:
         return None
-    if price(op) * (reads - size) > _ROUND_TRIP * size + _LAUNCH:
-        return "the kernel would compute each element several times, which costs more than storing it"
-    return None
+    return "the kernel would compute each element several times, which costs more than storing it"
 
 
 def _is_repeated(group: Group, op: Operation) -> bool:
@@ -104,12 +108,22 @@ def placement_refusal(at: Coordinates) -> str | None:
     return TANGLED if sum(map(division_count, at)) > MOST_DIVISIONS else None
 
 
-def scatter_refusal(domain: Domain, at: Coordinates, tensor: SSAValue) -> str | None:
-    """A kernel's vectors lie along its last axis, and should stay whole when they are stored."""
-    last = next((coordinate for coordinate in reversed(domain.at) if isinstance(coordinate, Expr)), None)
-    if last is None:
+def scatter_refusal(group: Group, placement: tuple[int, Coordinates], tensor: SSAValue) -> str | None:
+    """An anchor's vectors lie along its output's fastest axis, and should stay whole when they are stored."""
+    assert group.anchor is not None
+    number, at = placement
+    output = type_of(group.anchor.results[number])
+    if not (digits := (output.layout or Layout.row_major(output.shape)).digits):
         return None
+    last = group.domains[number].at[digits[-1][0]]
+    assert isinstance(last, Expr)
     lane = Var("lane", 0, _LANES - 1)
     result: TensorType = type_of(tensor)
     line = linear_in(substitute(result.offset(at), {last.atom: Var("vector", 0).expr * _LANES + lane.expr}), lane)
     return None if line and line[0] == 1 else "its elements would be stored scattered"
+
+
+def layout_refusal(operand: SSAValue) -> str | None:
+    """A copy into the layout that a kernel prefers would come to nothing as its prologue."""
+    is_copy = isinstance(operand.owner, graph.RelayoutOp) and type_of(operand).layout is not None
+    return "the kernel wants this input in blocks" if is_copy else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -67,12 +67,11 @@ class Grouping:
         return op not in self.order.group_of and not self.order.is_free(op)
 
     def _add(self, group: Group, op: Operation, placement: Placement | None) -> None:
-        group.members.append(op)
-        self.order.group_of[op] = group
+        self.order.add(group, op)
         if placement is not None:
             group.placements.update(dict.fromkeys(op.results, placement))
 
-    def _note_access(self, group: Group, value: SSAValue, access: Access) -> None:
+    def _note_access(self, group: Group, reader: Operation, value: SSAValue, access: Access) -> None:
         while self.order.is_free(view := graph.producer(value)) and isinstance(view, graph.ViewOp):
             index_map, value = view.map.data, view.source
             if access.at is None:
@@ -80,6 +79,10 @@ class Grouping:
             else:
                 access = Access(at := index_map(access.at), access.count, sum(map(division_count, at)))
         group.accesses[value].append(access)
+        if isinstance(source := graph.producer(value), _COMPUTES | graph.AnchorOp):
+            position = self.order.position
+            heapq.heappush(group.undecided, -position[source])
+            group.reader_of[source] = max(reader, group.reader_of.get(source, reader), key=position.__getitem__)
 
     def _note_operands(self, group: Group, op: Operation, access: Access) -> None:
         domain = group.domains[0]
@@ -88,7 +91,7 @@ class Grouping:
             share = 1.0
             if isinstance(op, graph.ConcatOp):
                 share = estimate(type_of(operand).size) / max(estimate(op.type.size), 1)
-            self._note_access(group, operand, Access(at, count * share, access.divisions))
+            self._note_access(group, op, operand, Access(at, count * share, access.divisions))
 
     # Starting a group.
 
@@ -155,8 +158,8 @@ class Grouping:
                 (code and legality.epilogue_refusal(code.block.args[placement[0]]))
                 or cost.size_refusal(group)
                 or cost.placement_refusal(placement[1])
-                or (code and cost.scatter_refusal(group.domains[placement[0]], placement[1], op.results[0]))
-                or (legality.CYCLE if self.order.would_cycle(group, op, as_consumer=True) else None)
+                or (code and cost.scatter_refusal(group, placement, op.results[0]))
+                or self.order.refusal(group, op)
             )
         if self._refuse(self._source(inside[0]) or op, op, reason) or placement is None:
             return False
@@ -174,9 +177,8 @@ class Grouping:
         placement = self._placement_of(group, view.result)
         if placement is None or not all(isinstance(user, graph.AnchorOp) for user in graph.users(view.result)):
             return
-        number, at = placement
-        refusal = legality.epilogue_refusal(code.block.args[number])
-        if not refusal and not cost.scatter_refusal(group.domains[number], at, view.result):
+        refusal = legality.epilogue_refusal(code.block.args[placement[0]])
+        if not refusal and not cost.scatter_refusal(group, placement, view.result):
             self._add(group, view, placement)
 
     def _join_producer(self, op: graph.GraphOp) -> Group | None:
@@ -197,22 +199,18 @@ class Grouping:
             source = self._source(operand)
             if source is None or not isinstance(source, _COMPUTES) or not self._is_unclaimed(source):
                 continue
-            if self._refuse(source, anchor, legality.prologue_refusal(argument)):
+            if self._refuse(source, anchor, legality.prologue_refusal(argument) or cost.layout_refusal(operand)):
                 closed.add(source)
-            self._note_access(group, operand, Access(None, cost.loads_of(argument, code)))
+            self._note_access(group, anchor, operand, Access(None, cost.loads_of(argument, code)))
         self._take_producers(group, closed)
 
-    def _take_producers(self, group: Group, closed: set[Operation] | None = None) -> None:
+    def _take_producers(self, group: Group, closed: Iterable[Operation] = ()) -> None:
         """Latest first, so that all of an op's users have been decided when its own turn comes."""
-        decided = set(closed or ())
-        while True:
-            candidates = [op for value in group.accesses if (op := graph.producer(value)) and op not in decided]
-            candidates = [op for op in candidates if isinstance(op, _COMPUTES | graph.AnchorOp)]
-            if not candidates:
-                return
-            op = max(candidates, key=self.order.position.__getitem__)
-            decided.add(op)
-            if self._is_unclaimed(op):
+        decided = set(closed)
+        while group.undecided:
+            op = self._ops[-heapq.heappop(group.undecided)]
+            if isinstance(op, graph.GraphOp) and op not in decided and self._is_unclaimed(op):
+                decided.add(op)
                 self._take_producer(group, op)
 
     def _take_producer(self, group: Group, op: graph.GraphOp) -> None:
@@ -229,8 +227,7 @@ class Grouping:
             reason = cost.recomputation_refusal(group, op)
         if reason is None and isinstance(group.anchor, graph.MatmulOp) and self._follows_row_reduction(op):
             reason = "it costs nothing in the kernel of the reduction before it"
-        consumer = next(u for x in op.results for u in self._users(x) if self.order.group_of.get(u) is group)
-        if self._refuse(op, consumer, reason):
+        if self._refuse(op, group.reader_of[op], reason):
             return
         if domain is not None:
             group.domains[0] = domain
