@@ -12,6 +12,9 @@ MAX_LOCAL_BYTES = 32 * 1024
 # Constants with more elements than this print as references into a weights file.
 MAX_INLINE_ELEMENTS = 128
 
+# A folded constant has no more elements than those it is made from, or than this. The rest is left to run time.
+MAX_FOLDED_ELEMENTS = 1024
+
 # More threads than this are a mistake, and the pool has one slot for each.
 MAX_THREADS = 1024
 
@@ -29,3 +32,10 @@ MAX_STATIC_SHARED_BYTES = 48 * 1024
 GPU_ALIGNMENT = 16
 # How many of a GPU's threads can have scratch memory of their own at a time.
 GPU_SCRATCH_THREADS = 2048
+
+# Of ONNX subgraphs and function calls. Each level takes a dozen of Python's thousand frames.
+MAX_ONNX_NESTING = 40
+# With functions inlined: a few lines of them can stand for any number of nodes.
+MAX_ONNX_NODES = 1_000_000
+# Each tensor of an ONNX sequence is a value of its own in the graph.
+MAX_SEQUENCE_LENGTH = 10_000

@@ -32,10 +32,13 @@ def pinned_symbols(declared: Mapping[str, Shape], given: Mapping[str, Sequence[i
         (dim, int(size)) for name, sizes in given.items() for dim, size in zip(declared[name], sizes, strict=False)
     ]
     values: dict[Symbol, Dim] = {}
-    for dim, size in pairs * len(pairs):
-        unknown = symbols_of(rest := substitute(dim, values))
-        if len(unknown) == 1 and (line := linear_in(rest, unknown[0])):
-            values[unknown[0]] = max((size - int(line[1])) // int(line[0]), 0)
+    solved = -1
+    while len(values) > solved:
+        solved = len(values)
+        for dim, size in pairs:
+            unknown = symbols_of(rest := substitute(dim, values))
+            if len(unknown) == 1 and (line := linear_in(rest, unknown[0])):
+                values[unknown[0]] = max((size - int(line[1])) // int(line[0]), 0)
     for name, sizes in given.items():
         left = symbols_of(*(substitute(dim, values) for dim in declared[name]))
         if left and len(sizes) == len(declared[name]):

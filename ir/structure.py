@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from xdsl.dialects import scf
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
@@ -58,6 +58,8 @@ def comes_from_data(values: Sequence[SSAValue]) -> bool:
 def erase(op: Operation) -> None:
     op.detach()
     op.erase()
+    if isinstance(op, graph.ConstantOp):
+        op.properties.clear()  # An op is part of a cycle, so its data would wait for the garbage collector.
 
 
 def replace(op: Operation, values: list[SSAValue]) -> None:
@@ -65,6 +67,13 @@ def replace(op: Operation, values: list[SSAValue]) -> None:
     for result, value in zip(op.results, values, strict=True):
         result.replace_all_uses_with(value)
     erase(op)
+
+
+def replace_operands(ops: Iterable[Operation], new_values: Mapping[SSAValue, SSAValue]) -> None:
+    """In these ops and the ops inside them. Replacing one value at a time is quadratic for an op with many operands."""
+    for op in (inner for outer in ops for inner in outer.walk()):
+        if any(operand in new_values for operand in op.operands):
+            op.operands = [new_values.get(operand, operand) for operand in op.operands]
 
 
 def inline_body(op: Operation, into: Block, arguments: Sequence[SSAValue]) -> None:

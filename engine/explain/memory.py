@@ -37,7 +37,7 @@ def layouts(program: host.ProgramOp) -> dict[str, list[int]]:
             if (tensor := type_of(value)).layout is not None:
                 when = "compile" if isinstance(value.owner, host.ConstantOp) else "run"
                 numbers = found[f"{tensor} as {tensor.layout}, packed at {when} time"]
-                numbers += [number] * (number not in numbers)
+                numbers += [number] * (number not in numbers[-1:])
     return found
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+from collections import Counter
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, Token
@@ -175,9 +176,10 @@ def _input_names(name: object, input_types: Sequence[TensorType]) -> tuple[str, 
     if not isinstance(input_types, list | tuple) or not all(isinstance(each, TensorType) for each in input_types):
         raise FusileError("input_types must be a list of TensorType and BufferType")
     names = tuple(declared.name or f"input{number}" for number, declared in enumerate(input_types))
+    counts = Counter(names)
     for title, declared in zip(names, input_types, strict=True):
         _check_rank(f"input {title!r}", declared)
-        if names.count(title) > 1:
+        if counts[title] > 1:
             raise FusileError(f"two inputs are named {title!r}")
     solve_symbols([declared.shape for declared in input_types])
     return names

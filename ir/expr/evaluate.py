@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -77,7 +77,11 @@ def evaluate(dim: Dim, values: Mapping[Any, Any]) -> Any:
 
 def estimate(dim: Dim) -> int:
     """A typical value, for judging speed: counters are at their start, and all else is `SIZE_HINT`."""
+    return _estimate(dim) if isinstance(dim, Expr) else dim
 
+
+@lru_cache(maxsize=1 << 12)
+def _estimate(dim: Expr) -> int:
     def typical(leaf: Symbol | Var) -> int:
         return estimate(leaf.low) if isinstance(leaf, Var) and leaf.low is not None else SIZE_HINT
 

@@ -18,15 +18,18 @@ from xdsl.passes import ModulePass
 
 from ...base.dtypes import Number
 from ...ir import graph
-from ...ir.attributes import scalar_of, type_of
+from ...ir.attributes import TensorAttr, scalar_of, type_of
 from ...ir.builder import Builder
 from ...ir.builder.core import constant_of
 from ...ir.index_map import IndexMap
 from ...ir.scalar_ops import PowSIOp, PowUIOp
 from ...ir.structure import remove_unused, replace
 from ...ir.syntax import terminator
+from ...ir.types import TensorType
 from .editing import insert_before, new_copy, new_map, through_views
 from .fusion.cost import MOST_DIVISIONS
+
+_MOST_PARTS = 64
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ class Canonicalize(ModulePass):
                     _simplify_view(inner)
                 elif isinstance(inner, graph.MapOp):
                     _simplify_map(inner)
+                elif isinstance(inner, graph.ConcatOp):
+                    _narrow_concat(inner)
             remove_unused(function)
 
 
@@ -67,6 +72,20 @@ def _simplify_view(view: graph.ViewOp) -> None:
             view.operands = [insert_before(view, new_copy(view.source))]
     if view.source.type == view.result.type and view.map.data.is_reshape(shape, shape):
         replace(view, [view.source])
+
+
+def _narrow_concat(concat: graph.ConcatOp) -> None:
+    """A kernel has code and an argument for each part, so very many parts are joined in rounds."""
+    axis, shape, parts = concat.axis.data, concat.type.shape, list(concat.inputs)
+
+    def joined(run: list[SSAValue]) -> SSAValue:
+        size = sum(type_of(part).shape[axis] for part in run)
+        result = TensorAttr.new(TensorType(concat.type.dtype, (*shape[:axis], size, *shape[axis + 1 :])))
+        return insert_before(concat, graph.ConcatOp.make(run, [result], axis=axis))
+
+    while len(parts) > _MOST_PARTS:
+        parts = [joined(parts[start : start + _MOST_PARTS]) for start in range(0, len(parts), _MOST_PARTS)]
+        concat.operands = parts
 
 
 def _single_number(tensor: SSAValue) -> Number | None:

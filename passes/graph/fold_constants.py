@@ -17,6 +17,7 @@ from xdsl.passes import ModulePass
 
 from ...base.arrays import Array, aligned_zeros
 from ...base.dtypes import DType
+from ...base.limits import MAX_FOLDED_ELEMENTS
 from ...ir import graph
 from ...ir.attributes import scalar_type, type_of
 from ...ir.builder import Builder, Scalar
@@ -24,14 +25,16 @@ from ...ir.expr import Dim
 from ...ir.index_map import IndexMap
 from ...ir.interpreter import Interpreter
 from ...ir.shape_values import ShapeValues
-from ...ir.structure import remove_unused, replace
+from ...ir.structure import erase, remove_unused, replace
 from .editing import ConstantMaker, insert_before, new_map
 
-_COMPUTABLE = graph.MapOp | graph.ReduceOp | graph.ViewOp | graph.GatherOp | graph.ConcatOp | graph.MatmulOp
-# A result of this many elements is always worth storing.
-_SMALL = 1024
+_COMPUTABLE = (
+    graph.MapOp | graph.ReduceOp | graph.ViewOp | graph.GatherOp | graph.ConcatOp | graph.MatmulOp | graph.OrderingOp
+)
 # Operands are held whole while an op is folded, so a reduction of a huge broadcast is left to run time.
 _LARGEST_OPERAND = 1 << 20
+# A broadcast is computed again for each op that folds it, through at most this many views.
+_MOST_VIEWS = 16
 
 
 @dataclass(frozen=True)
@@ -42,15 +45,17 @@ class FoldConstants(ModulePass):
         maker = ConstantMaker(op)
         for function in graph.functions_of(op):
             remove_unused(function)
-            folder = _Folder(maker)
+            folder = _Folder(maker, function)
             for inner in list(function.block.ops):
                 folder.visit(inner)
             remove_unused(function)
 
 
 class _Folder:
-    def __init__(self, maker: ConstantMaker) -> None:
+    def __init__(self, maker: ConstantMaker, function: graph.FuncOp) -> None:
         self.maker = maker
+        self.given = sum(int(op.type.size) for op in function.block.ops if isinstance(op, graph.ConstantOp))
+        self.views_behind: dict[SSAValue, int] = {}
         self.shapes = ShapeValues()
         self.stored: dict[SSAValue, int] = {}  # For each known value, how many stored elements it is made from.
 
@@ -67,14 +72,21 @@ class _Folder:
             self.fold_shape_arithmetic(op, elements)
 
     def fold(self, op: graph.GraphOp) -> None:
-        behind = sum(self.stored[operand] for operand in set(op.operands))
+        # Operands that were folded from one constant would count it twice, and could double it at every step.
+        behind = min(sum(self.stored[operand] for operand in set(op.operands)), self.given)
         size = int(op.type.size)
+        if any(int(type_of(operand).size) > max(behind, _LARGEST_OPERAND) for operand in op.operands):
+            return
         if not op.operands or (isinstance(op, graph.ViewOp) and size > behind):
-            self.stored[op.results[0]] = behind  # Known, but cheaper to compute than to store.
-        elif size <= max(behind, _SMALL) and all(
-            int(type_of(operand).size) <= max(behind, _LARGEST_OPERAND) for operand in op.operands
-        ):
+            views = self.views_behind[op.results[0]] = sum(self.views_behind.get(x, 0) + 1 for x in op.operands)
+            if views <= _MOST_VIEWS:
+                self.stored[op.results[0]] = behind  # Known, but cheaper to compute than to store.
+        elif size <= max(behind, MAX_FOLDED_ELEMENTS):
+            operands = set(op.operands)
             replace(op, [self.constant(op, *pair) for pair in zip(op.results, self.evaluate(op), strict=True)])
+            for operand in operands:
+                if operand.first_use is None and isinstance(operand.owner, graph.ConstantOp):
+                    erase(operand.owner)
 
     def evaluate(self, op: Operation) -> list[Array]:
         operands = [self.evaluate(operand.owner)[0] for operand in op.operands]  # type: ignore[arg-type]

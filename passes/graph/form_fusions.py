@@ -20,12 +20,12 @@ from xdsl.passes import ModulePass
 from ...ir import graph, kernel
 from ...ir.index_map import IndexMap
 from ...ir.locations import describe, inherit
-from ...ir.structure import erase
+from ...ir.structure import erase, replace_operands
 from ...ir.syntax import terminator
 from .fusion.dataflow import final_users
 from .fusion.group import Group
 from .fusion.grouping import Grouping
-from .fusion.order import Order
+from .fusion.order import Order, Step
 
 
 @dataclass(frozen=True)
@@ -35,27 +35,27 @@ class FormFusions(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in graph.functions_of(op):
             grouping = Grouping(function.block, lambda anchor: kernel.kernel_named(op, anchor.get("kernel")))
-            if remarks := _remarks(grouping):
+            steps = grouping.order.schedule()
+            if remarks := _remarks(grouping, steps):
                 function.set("remarks", remarks)
-            _rebuild(function.block, grouping.order)
+            _rebuild(function.block, grouping.order, steps)
 
 
-def _remarks(grouping: Grouping) -> tuple[tuple[int, int, str, str, str], ...]:
-    groups = [step for step in grouping.order.schedule() if isinstance(step, Group)]
+def _remarks(grouping: Grouping, steps: list[Step]) -> tuple[tuple[int, int, str, str, str], ...]:
+    groups = [step for step in steps if isinstance(step, Group)]
     number = {op: number for number, group in enumerate(groups, 1) for op in group.members}
     remarks = ((number[a], number[b], describe(a), describe(b), reason) for a, b, reason in grouping.refusals())
     return tuple(sorted(set(remarks)))
 
 
-def _rebuild(block: Block, order: Order) -> None:
+def _rebuild(block: Block, order: Order, steps: list[Step]) -> None:
     end = terminator(block)
-    steps = [
-        _wrap(step, order) if isinstance(step, Group) else (step, []) for step in order.schedule() if step is not end
-    ]
-    for op, originals in steps:
+    wrapped = [_wrap(step, order) if isinstance(step, Group) else (step, []) for step in steps if step is not end]
+    stored: dict[SSAValue, SSAValue] = {}
+    for op, originals in wrapped:
         block.insert_op_before(block.detach_op(op) if op.parent else op, end)
-        for original, result in zip(originals, op.results, strict=False):
-            original.replace_all_uses_with(result)
+        stored.update(zip(originals, op.results, strict=False))
+    replace_operands([*(op for op, _ in wrapped), end], stored)
     for op in reversed(order.position):
         if op in order.group_of or order.is_free(op):
             erase(op)

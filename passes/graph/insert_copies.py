@@ -39,9 +39,7 @@ class InsertCopies(ModulePass):
 
 
 def _copy_operand(user: Operation, number: int) -> None:
-    operand = user.operands[number]
-    origin = graph.producer(operand) if isinstance(user, graph.OutputOp) else None
-    user.operands[number] = insert_before(user, new_copy(operand), origin)
+    user.operands[number] = insert_before(user, new_copy(user.operands[number]))
 
 
 def _copy_unfusable_operands(anchor: graph.AnchorOp, code: kernel.FuncOp) -> None:
@@ -52,11 +50,13 @@ def _copy_unfusable_operands(anchor: graph.AnchorOp, code: kernel.FuncOp) -> Non
 
 def _copy_outputs(output: Operation) -> None:
     taken: set[SSAValue] = set()
-    for number, value in enumerate(output.operands):
+    values = list(output.operands)
+    for number, value in enumerate(values):
         source = graph.producer(value)
         if value in taken or source is None or is_free(source) or isinstance(source, graph.ConstantOp | graph.ReadOp):
-            _copy_operand(output, number)
+            values[number] = insert_before(output, new_copy(value), source)
         taken.add(value)
+    output.operands = values
 
 
 def _copy_stale_reads(function: graph.FuncOp) -> None:

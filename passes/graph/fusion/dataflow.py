@@ -31,10 +31,14 @@ def is_free(op: Operation | None) -> TypeGuard[graph.ViewOp | graph.MapOp]:
 
 def final_users(value: SSAValue, sees_through: Callable[[Operation], bool] = is_free) -> list[Operation]:
     """The ops that use a value, directly or through views."""
-    found: dict[Operation, None] = {}
-    for user in graph.users(value):
-        found.update(dict.fromkeys(final_users(user.results[0], sees_through) if sees_through(user) else [user]))
-    return list(found)
+    return list(dict.fromkeys(each_final_use(value, sees_through)))
+
+
+def each_final_use(value: SSAValue, sees_through: Callable[[Operation], bool]) -> Iterator[Operation]:
+    """`final_users` one use at a time, for those who can stop early: a value may have thousands."""
+    for use in value.uses:
+        user = use.operation
+        yield from each_final_use(user.results[0], sees_through) if sees_through(user) else [user]
 
 
 def is_padded(op: graph.RelayoutOp) -> bool:

@@ -82,6 +82,10 @@ class Group:
     # For the results that the kernel could store: the number of the domain, and the coordinate.
     placements: dict[SSAValue, tuple[int, Coordinates]] = field(default_factory=dict)
     accesses: dict[SSAValue, list[Access]] = field(default_factory=lambda: defaultdict(list))
+    # For each op whose results the group reads, the last member that does.
+    reader_of: dict[Operation, Operation] = field(default_factory=dict)
+    # A heap of the negated positions of those that it has come to read since it last tried to take any.
+    undecided: list[int] = field(default_factory=list)
 
     def accesses_of(self, op: Operation) -> list[Access]:
         """The distinct ways in which the group reads an op's results."""

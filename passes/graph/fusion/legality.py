@@ -10,11 +10,9 @@ from ....ir import graph, kernel
 from ....ir.attributes import type_of
 from ....ir.expr import Dim, leaves, product, variables_of
 from ....ir.index_map import Coordinates
-from .dataflow import final_users, sources
+from .dataflow import each_final_use, sources
 from .group import Domain, Group
 from .order import Order
-
-CYCLE = "another kernel must run between them"
 
 
 def prologue_refusal(argument: SSAValue) -> str | None:
@@ -74,8 +72,8 @@ def producer_refusal(order: Order, group: Group, op: Operation, domain: Domain |
         return "the reduction does not run along the kernel's rows"
     if is_needed_outside(order, group, op) and group.placement_for(op, domain) is None:
         return "other kernels need all of it, and this one does not compute each element exactly once"
-    if order.would_cycle(group, op, as_consumer=False):
-        return CYCLE
+    if reason := order.refusal(group, op):
+        return reason
     row = (domain or group.domains[0]).row_position
     if any(_races_with_write(order, group, op, access.at, row) for access in group.accesses_of(op)):
         return "it reads elements of the buffer that the kernel may already have written"
@@ -83,7 +81,7 @@ def producer_refusal(order: Order, group: Group, op: Operation, domain: Domain |
 
 
 def is_needed_outside(order: Order, group: Group, op: Operation) -> bool:
-    users = [user for result in op.results for user in final_users(result, order.is_free)]
+    users = (user for result in op.results for user in each_final_use(result, order.is_free))
     return any(order.group_of.get(user) is not group for user in users)
 
 
