@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-sim test-long lint format docs bench gpu-check
+.PHONY: demo test test-sim test-long conformance lint format docs bench gpu-check
 
 demo: .venv/has-core
 	$(BIN)/python examples/transformer_block.py
@@ -18,6 +18,10 @@ test-sim: .venv/has-test
 
 test-long: .venv/has-test
 	$(BIN)/pytest --quiet --numprocesses auto -m long
+
+# ONNX's node tests. For example: make conformance ARGS="--device sim conv"
+conformance: .venv/has-core
+	PYTHONPATH=test $(BIN)/python -P -m conformance $(ARGS)
 
 lint: .venv/has-test .venv/has-lint
 	$(BIN)/ruff check .

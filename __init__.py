@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import benchmark, lang, library, ops, profiling, testing
+    from . import benchmark, lang, library, onnx_backend, ops, profiling, testing
     from .base.dtypes import DType
     from .base.errors import FusileError
     from .engine.context import DeviceContext
@@ -43,6 +43,7 @@ _HOMES = {
     "dim": "ir.expr:symbol",
     "lang": "lang:",
     "library": "library:",
+    "onnx_backend": "onnx_backend:",
     "ops": "ops:",
     "profiling": "profiling:",
     "testing": "testing:",
@@ -51,7 +52,7 @@ _HOMES = {
 __all__ = [
     "CPU", "Accelerator", "BufferType", "BufferValue", "DType", "DeviceContext", "FusileError", "Graph",
     "InferenceSession", "Model", "Simulator", "Tensor", "TensorType", "TensorValue", "accelerator_count", "benchmark",
-    "dim", "lang", "library", "ops", "profiling", "testing",
+    "dim", "lang", "library", "onnx_backend", "ops", "profiling", "testing",
 ]  # fmt: skip
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -80,11 +80,12 @@ class ShapeValues:
     """Looks through the ops behind a value, and remembers what it finds.
 
     `through_int32` takes it that int32 arithmetic does not wrap, which is safe for values that end up as sizes.
+    `given` has the elements of some inputs.
     """
 
-    def __init__(self, *, through_int32: bool = False) -> None:
+    def __init__(self, *, through_int32: bool = False, given: Mapping[SSAValue, Array] | None = None) -> None:
         self._dtypes = {DType.bool, DType.int64, *([DType.int32] if through_int32 else [])}
-        self._found: dict[SSAValue, Array | None] = {}
+        self._found: dict[SSAValue, Array | None] = dict(given or {})
 
     def of(self, value: SSAValue) -> Array | None:
         """An array of numbers, or of `Dim` objects if any depends on a symbol. None if it depends on data."""
@@ -114,6 +115,8 @@ class ShapeValues:
         unknown = [None] * len(op.results)
         operands: list[Any] = [self._found[operand] for operand in op.operands]
         if any(operand is None for operand in operands) or isinstance(op, graph.CustomOp | graph.FusionOp):
+            return unknown
+        if isinstance(op, graph.ControlOp):
             return unknown
         if isinstance(op, graph.ConstantOp) and op.data.data.array is None:
             return unknown

@@ -16,7 +16,7 @@ from xdsl.ir import Dialect
 from xdsl.irdl import OptionalDef, VariadicDef
 from xdsl.passes import ModulePass
 
-from .. import benchmark, lang, library, ops, profiling, testing
+from .. import benchmark, lang, library, onnx_backend, ops, profiling, testing
 from ..ir.attributes import ShapedAttr
 from ..ir.module import DIALECTS
 from ..ir.syntax import Op
@@ -46,6 +46,7 @@ def pages() -> dict[str, str]:
         "benchmark": ("`fusile.benchmark`", _module(benchmark, "benchmark")),
         "profiling": ("`fusile.profiling`", _module(profiling, "profiling")),
         "testing": ("`fusile.testing`", _module(testing, "testing")),
+        "onnx_backend": ("`fusile.onnx_backend`", _module(onnx_backend, "onnx_backend")),
         "dialects": ("The dialects", _dialects()),
         "passes": ("The passes", _passes()),
     }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,7 +43,14 @@ class Request:
         shapes = {} if self.input_shapes is None else self.input_shapes
         if not isinstance(shapes, Mapping) or not all(_is_pin(*pin) for pin in shapes.items()):
             return None
-        return *self.settings(), [(name, [*map(int, sizes)]) for name, sizes in shapes.items()]
+        return *self.settings(), [(name, [*map(int, sizes)]) for name, sizes in shapes.items()], _own_operators()
+
+
+def _own_operators() -> list[str]:
+    """The ops of this process that may take the place of standard ONNX operators, whose names are capitalised."""
+    registry = sys.modules.get("fusile.frontend.lang.registry")  # Without it there are none, and no need to import it.
+    ops = registry.registered() if registry else []
+    return sorted(op.full_name for op in ops if op.name[:1].isupper() and op.domain in (None, "", "ai.onnx"))
 
 
 def _is_pin(name: Any, sizes: Any) -> bool:

@@ -40,6 +40,11 @@ def find_op(name: str, domain: str | None = None) -> Op:
     return found[0]
 
 
+def defined_op(name: str, domain: str) -> Op | None:
+    """Like `find_op`, but without importing the installed packages."""
+    return next(iter(_matches(name, domain)), None)
+
+
 def _matches(name: str, domain: str | None) -> list[Op]:
     in_domains = [op for op in _ops.values() if op.name == name and op.domain is not None]
     exact = [_ops[name]] if name in _ops else []

@@ -1,104 +1,92 @@
-"""Whether a model keeps to ONNX's rules, and to the part of ONNX that is supported."""
+"""Holding a standard node to its schema."""
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from typing import Any, NamedTuple
 
 import onnx
 
 from ...base.dtypes import DType
 from ...base.errors import FusileError
-from ..lang.op import Op
-from ..lang.registry import find_op
-from . import operators  # noqa: F401
-from .node import OPERATORS, Values
+from .definitions import schema_of
+from .node import Node
+from .values import EmptyOptional, TensorSequence
 
-_STANDARD_DOMAINS = ("", "ai.onnx")
-OLDEST_OPSET = 7  # Before it, broadcasting followed other rules.
-NEWEST_OPSET = min(29, onnx.defs.onnx_opset_version())  # A later one may change what an operator means.
-
-
-def name_of(node: onnx.NodeProto) -> str:
-    return node.name or next(iter(node.output), "")
-
-
-def is_standard(node: onnx.NodeProto) -> bool:
-    return node.domain in _STANDARD_DOMAINS and node.op_type in OPERATORS
+_Kind = onnx.AttributeProto
+_NO_TENSOR = onnx.TensorProto(data_type=onnx.TensorProto.FLOAT, dims=[0])
+_STAND_INS: dict[int, dict[str, Any]] = {
+    _Kind.GRAPH: {"g": onnx.GraphProto(name="body")},
+    _Kind.TENSOR: {"t": _NO_TENSOR},
+    _Kind.SPARSE_TENSOR: {"sparse_tensor": onnx.SparseTensorProto(values=_NO_TENSOR, dims=[1])},
+}
 
 
-def opset_of(model: onnx.ModelProto) -> int:
-    if not model.HasField("graph") or not model.opset_import:
-        raise FusileError("the ONNX model has no graph, or names no opset")
-    opset = next((entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS), NEWEST_OPSET)
-    types = {node.op_type for node in model.graph.node if is_standard(node)}
-    if not 1 <= opset <= NEWEST_OPSET or any(_is_outdated(name, opset) for name in types):
-        raise FusileError(
-            f"the model uses opset {opset}, but opsets {OLDEST_OPSET} to {NEWEST_OPSET} are supported; "
-            "onnx.version_converter can change it"
-        )
-    return opset
+class _Formal(NamedTuple):
+    types: frozenset[str]
+    variable: str | None  # Inputs with the same one have the same type.
 
 
-def _is_outdated(name: str, opset: int) -> bool:
-    """An older opset will do for an operator that had not changed by the oldest supported one."""
-    if opset >= OLDEST_OPSET or not onnx.defs.has(name, OLDEST_OPSET):
-        return False
-    return onnx.defs.get_schema(name, OLDEST_OPSET).since_version > opset
+def plain_proto(node: Node) -> onnx.NodeProto:
+    """A node for ONNX's own code: without references, and with stand-ins for the graphs and tensors that we check."""
+    plain = onnx.NodeProto(op_type=node.type, input=node.input_names, output=node.proto.output)
+    for name, (attribute, _) in node.attributes.items():
+        if attribute.type in _STAND_INS:
+            plain.attribute.add(name=name, type=attribute.type, **_STAND_INS[attribute.type])
+        else:
+            plain.attribute.append(attribute)
+            plain.attribute[-1].name = name
+    return plain
 
 
-def check_operators(graph: onnx.GraphProto) -> None:
-    """Name every unsupported operator at once, so that the user learns the whole cost."""
-    first: dict[str, str] = {}
-    hints: dict[str, None] = {}
-    for node in graph.node:
-        if not is_standard(node) and (problem := _missing_op(node)) is not None:
-            title = node.op_type if node.domain in _STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
-            first.setdefault(title, name_of(node))
-            hints[problem] = None
-    if first:
-        listed = ", ".join(f"{title} (first at node {name!r})" for title, name in first.items())
-        raise FusileError(
-            f"unsupported ONNX operator{'s' * (len(first) > 1)}: {listed}; docs/onnx.md lists those that work, "
-            f"and custom_ops_path or --custom-ops adds your own{''.join(hints)}"
-        )
-    if graph.sparse_initializer:
-        raise FusileError("sparse initializers are not supported")
-
-
-def custom_op_of(node: onnx.NodeProto) -> Op:
-    return find_op(node.op_type, node.domain)
-
-
-def _missing_op(node: onnx.NodeProto) -> str | None:
-    """None if a user's op serves the node. Otherwise any hints, such as the near names."""
-    try:
-        custom_op_of(node)
-    except FusileError as error:
-        return "".join(str(error).partition(";")[1:])
-    return None
-
-
-def check_node(node: onnx.NodeProto, opset: int, values: Values) -> None:
-    """Hold a standard node to its schema. ONNX never promotes types, though the DSL would."""
-    if node.domain:  # The checker does not know the domain's other name.
-        node = onnx.NodeProto.FromString(node.SerializeToString())
-        node.domain = ""
-    context: Any = onnx.checker.C.CheckerContext()  # pyright: ignore[reportPrivateImportUsage]
-    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset}
-    onnx.checker.check_node(node, context)
-    formals = onnx.defs.get_schema(node.op_type, opset).inputs
+def check_node(node: Node, plain: onnx.NodeProto) -> None:
+    """ONNX never promotes types, though the DSL would."""
+    schema = schema_of(node.type, node.opset)
+    if schema is None:
+        raise FusileError(f"opset {node.opset} has no such operator; it came with opset {_first_opset(node.type)}")
+    if not schema.deprecated:  # The checker refuses those, but exporters have written them.
+        onnx.checker.check_node(plain, _context(node.opset))
+    elif not schema.min_input <= node.input_count <= schema.max_input:
+        raise FusileError(f"it takes {schema.min_input} to {schema.max_input} inputs, but has {node.input_count}")
+    formals = _formals(node.type, node.opset)
     first: dict[str, tuple[str, DType]] = {}
-    for position, name in enumerate(node.input):
-        if not name:
+    for position, name in enumerate(node.input_names):
+        if (value := node.scope.find(name)) is None or isinstance(value, EmptyOptional):
             continue
-        formal, dtype = formals[min(position, len(formals) - 1)], values.dtype(name)
-        if _schema_type(dtype) not in formal.types:
-            allowed = ", ".join(str(each) for each in DType if _schema_type(each) in formal.types)
-            raise FusileError(f"its input {name!r} is {dtype}, but opset {opset} takes {allowed} there")
-        other, wanted = first.setdefault(formal.type_str, (name, dtype))
+        formal, dtype = formals[min(position, len(formals) - 1)], value.dtype
+        form = "seq({})" if isinstance(value, TensorSequence) else "{}"
+        if form.format(_schema_type(dtype)) not in formal.types:
+            found = f"a sequence of {dtype}" if isinstance(value, TensorSequence) else dtype
+            raise FusileError(f"its input {name!r} is {found}, but opset {node.opset} takes {_listed(formal)} there")
+        other, wanted = first.setdefault(formal.variable, (name, dtype)) if formal.variable else (name, dtype)
         if dtype is not wanted:
             raise FusileError(f"its inputs {other!r} and {name!r} must have one type, but are {wanted} and {dtype}")
 
 
+def _first_opset(name: str) -> int:
+    return min(x.since_version for x in onnx.defs.get_all_schemas_with_history() if x.name == name and not x.domain)
+
+
+def _listed(formal: _Formal) -> str:
+    return ", ".join(str(each) for each in DType if _schema_type(each) in formal.types) or "a sequence or a string"
+
+
+@functools.cache
+def _context(opset: int) -> Any:
+    context: Any = onnx.checker.C.CheckerContext()  # pyright: ignore[reportPrivateImportUsage]
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset}
+    return context
+
+
+@functools.cache
+def _formals(name: str, opset: int) -> list[_Formal]:
+    def present(text: str) -> str:
+        return text.removeprefix("optional(")[:-1] if text.startswith("optional(") else text
+
+    inputs = schema_of(name, opset).inputs
+    return [_Formal(frozenset(map(present, x.types)), x.type_str if x.is_homogeneous else None) for x in inputs]
+
+
+@functools.cache
 def _schema_type(dtype: DType) -> str:
     return f"tensor({onnx.TensorProto.DataType.Name(dtype.value).lower()})"

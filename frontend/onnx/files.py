@@ -8,10 +8,10 @@ from pathlib import Path
 import onnx
 import onnx.parser
 from google.protobuf.message import DecodeError
-from onnx.external_data_helper import _get_all_tensors, uses_external_data
 
 from ...base.errors import FusileError
 from ..graph.graph import Graph
+from .external_data import LFS_POINTER, ExternalData
 from .importer import import_model
 
 
@@ -19,22 +19,19 @@ def import_file(
     path: Path, input_shapes: Mapping[str, Sequence[int]], before_reading: Callable[[str], None] | None = None
 ) -> Graph:
     """`before_reading` is given the name of each file of external data."""
-    model = _parse_text(path) if path.suffix.lower() == ".onnxtxt" else _parse_binary(path)
-    if before_reading is not None:
-        for tensor in filter(uses_external_data, _get_all_tensors(model)):
-            before_reading({entry.key: entry.value for entry in tensor.external_data}.get("location", ""))
-    try:
-        onnx.load_external_data_for_model(model, str(path.parent))
-    except (onnx.checker.ValidationError, ValueError) as error:
-        raise FusileError(f"cannot read the external data of {path}: {error}") from None
-    return import_model(model, input_shapes)
+    return import_model(read_model(path), input_shapes, ExternalData(path, before_reading))
 
 
-def _parse_binary(path: Path) -> onnx.ModelProto:
-    problem = f"{path} is not an ONNX model, or it is cut short; the formats are .onnx, .onnxtxt and .mlir"
+def read_model(path: Path) -> onnx.ModelProto:
+    """Without its external data."""
     content = path.read_bytes()
-    if content.startswith(b"version https://git-lfs"):
+    if content.startswith(LFS_POINTER):
         raise FusileError(f"{path} is a Git LFS pointer, not the model; fetch the model with `git lfs pull`")
+    return _parse_text(path, content) if path.suffix.lower() == ".onnxtxt" else _parse_binary(path, content)
+
+
+def _parse_binary(path: Path, content: bytes) -> onnx.ModelProto:
+    problem = f"{path} is not an ONNX model, or it is cut short; the formats are .onnx, .onnxtxt and .mlir"
     try:
         model = onnx.load_model_from_string(content)
     except (DecodeError, UnicodeDecodeError):
@@ -44,9 +41,9 @@ def _parse_binary(path: Path) -> onnx.ModelProto:
     return model
 
 
-def _parse_text(path: Path) -> onnx.ModelProto:
+def _parse_text(path: Path, content: bytes) -> onnx.ModelProto:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = content.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError:
         raise FusileError(f"{path} is not ONNX text in UTF-8") from None
     if not text.strip():

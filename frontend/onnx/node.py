@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx
-import onnx.external_data_helper
 
 from ...base.arrays import Array
-from ...base.dtypes import DType
 from ...base.errors import FusileError
 from ...ir.expr import Dim, Expr
-from ...ir.shape_values import ShapeValues
-from ..graph.primitives import make_constant
 from ..graph.value import TensorValue
+from .scope import Scope
+from .tensors import array_of, dtype_of
+from .values import Stored, Value
+
+__all__ = ["OPERATORS", "NeedsValue", "Node", "array_of", "dtype_of", "operator"]
 
 Converter = Callable[["Node"], Any]
 OPERATORS: dict[str, Converter] = {}
@@ -30,23 +31,6 @@ def operator(*names: str) -> Callable[[Converter], Converter]:
     return register
 
 
-def dtype_of(code: int) -> DType:
-    if code not in {dtype.value for dtype in DType}:
-        name = onnx.TensorProto.DataType.Name(code).lower() if code in onnx.TensorProto.DataType.values() else code
-        raise FusileError(f"the element type {name} is not supported; the types are {', '.join(map(str, DType))}")
-    return DType(code)
-
-
-def array_of(tensor: onnx.TensorProto) -> Array:
-    dtype = dtype_of(tensor.data_type)
-    if onnx.external_data_helper.uses_external_data(tensor):
-        raise FusileError(f"the tensor {tensor.name!r} is in an external file; load the model by its path")
-    try:
-        return onnx.numpy_helper.to_array(tensor).view(dtype.numpy)
-    except (ValueError, TypeError) as error:
-        raise FusileError(f"the data of the tensor {tensor.name!r} does not fit its shape: {error}") from None
-
-
 class NeedsValue(FusileError):
     """An input of a node decides a shape or an axis, but its elements are not known."""
 
@@ -55,89 +39,102 @@ class NeedsValue(FusileError):
         self.name = name
 
 
-class Values:
-    """Every tensor so far, by name. An array becomes a constant of the graph only if an op computes with it."""
-
-    def __init__(self) -> None:
-        self._arrays: dict[str, Array] = {}
-        self._tensors: dict[str, TensorValue] = {}
-        self._shapes = ShapeValues(through_int32=True)
-
-    def __setitem__(self, name: str, value: TensorValue | Array) -> None:
-        if name in self._arrays or name in self._tensors:
-            raise FusileError(f"the name {name!r} is defined twice")
-        if isinstance(value, TensorValue):
-            self._tensors[name] = value
-        else:
-            self._arrays[name] = value
-
-    def tensor(self, name: str) -> TensorValue:
-        if name not in self._tensors:
-            if name not in self._arrays:
-                raise FusileError(f"{name!r} is used, but no input, initializer or earlier node defines it")
-            self._tensors[name] = make_constant(self._arrays[name], name)
-        return self._tensors[name]
-
-    def dtype(self, name: str) -> DType:
-        return DType.of(self._arrays[name].dtype) if name in self._arrays else self.tensor(name).dtype
-
-    def known(self, name: str) -> Array | None:
-        """The elements, as numbers and sizes, unless they depend on data."""
-        return self._arrays[name] if name in self._arrays else self._shapes.of(self.tensor(name)._ssa)
-
-    def before_cast(self, name: str) -> Dim | None:
-        return self._shapes.before_cast(self.tensor(name)._ssa)
-
-
 class Node:
-    def __init__(self, proto: onnx.NodeProto, opset: int, values: Values) -> None:
-        self.type, self.opset, self._values = proto.op_type, opset, values
-        self._inputs, self.output_count = list(proto.input), len(proto.output)
-        self._attributes = {attribute.name: attribute for attribute in proto.attribute}
+    def __init__(self, proto: onnx.NodeProto, scope: Scope) -> None:
+        self.proto, self.scope, self.type, self.opset = proto, scope, proto.op_type, scope.opset
+        self.input_names = [name if scope.find(name) is not None else "" for name in proto.input]
+        self.input_count, self.output_count = len(proto.input), len(proto.output)
+        self.attributes = scope.attributes_of(proto)
+        self._known = scope.conversion.known
 
     def has(self, position: int) -> bool:
-        return position < len(self._inputs) and bool(self._inputs[position])
+        return position < self.input_count and bool(self.input_names[position])
+
+    def wants(self, position: int) -> bool:
+        """Whether an output is named."""
+        return position < self.output_count and bool(self.proto.output[position])
 
     def __getitem__(self, position: int) -> TensorValue:
-        return self._values.tensor(self._inputs[position])
+        return self.scope.tensor(self.input_names[position])
 
     def optional(self, position: int) -> TensorValue | None:
         return self[position] if self.has(position) else None
 
     @property
     def inputs(self) -> list[TensorValue]:
-        return [self._values.tensor(name) for name in self._inputs]
+        return [self.scope.tensor(name) for name in self.input_names]
+
+    def value(self, position: int) -> Any:
+        """An input that may also be a sequence or an optional."""
+        return self.scope.in_graph(self.scope.value(self.input_names[position]))
 
     def get(self, name: str, default: Any = None) -> Any:
         """An attribute."""
-        if name not in self._attributes:
+        if name not in self.attributes:
             return default
-        value = onnx.helper.get_attribute_value(self._attributes[name])
-        if isinstance(value, onnx.TensorProto):
-            return array_of(value)
+        value = onnx.helper.get_attribute_value(self.attributes[name].proto)
+        if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
+            return array_of(value, self.scope.conversion.external)
         if isinstance(value, list):
             return [each.decode() if isinstance(each, bytes) else each for each in value]
         return value.decode() if isinstance(value, bytes) else value
 
+    def body(self, name: str) -> onnx.GraphProto:
+        return self.attributes[name].proto.g
+
+    def subgraph(self, name: str, inputs: Sequence[Value | Array] = ()) -> list[Any]:
+        """Add the nodes of a graph attribute to the block that is being built, and give that graph's outputs."""
+        body, home = self.body(name), self.attributes[name].scope
+        return self.scope.conversion.add_subgraph(body, home.for_subgraph(self.scope.depth + 1), inputs)
+
     def known(self, position: int) -> Array | None:
-        return self._values.known(self._inputs[position])
+        """An input's elements, as numbers and sizes, unless they depend on data."""
+        value = self.scope.value(self.input_names[position])
+        return value.array if isinstance(value, Stored) else self._known.of(self[position]._ssa)
 
     def before_cast(self, position: int) -> Dim | None:
         """The size that an input was cast from, if that is all it is."""
-        return self._values.before_cast(self._inputs[position])
+        return self._known.before_cast(self[position]._ssa)
 
     def sizes(self, position: int, attribute: str = "") -> list[Any]:
-        """An input's elements, which must not depend on data. Older opsets have them in `attribute`."""
+        """An input's elements, as numbers and symbolic sizes. Older opsets have them in `attribute`."""
         if not self.has(position):
             return list(self.get(attribute, ()))
-        elements = self.known(position)
-        if elements is None:
-            name = self._inputs[position]
-            raise NeedsValue(f"its input {name!r} must be computed from constants and shapes", name)
-        return [x if isinstance(x, Expr | int) else x.item() for x in elements.reshape(-1)]
+        elements = self._decided(position)
+        return self._sizes_from_data(position) if elements is None else elements
 
     def size(self, position: int) -> Dim:
-        elements = self.sizes(position)
+        return self._only(position, self.sizes(position))
+
+    def numbers(self, position: int, attribute: str = "") -> list[Any]:
+        """Like `sizes`, for what cannot wait until the model runs: axes, steps and flags."""
+        if not self.has(position):
+            return list(self.get(attribute, ()))
+        if (elements := self._decided(position)) is None:
+            raise self._needs_value(position)
+        if any(isinstance(each, Expr) for each in elements):
+            name = self.input_names[position]
+            raise FusileError(f"its input {name!r} must be a constant, but it is {elements}; pin it with input_shapes")
+        return elements
+
+    def number(self, position: int) -> Any:
+        return self._only(position, self.numbers(position))
+
+    def _decided(self, position: int) -> list[Any] | None:
+        elements = self.known(position)
+        if elements is None and (elements := self._known.at_any_cost(self[position]._ssa)) is None:
+            return None
+        return [x if isinstance(x, Expr | int) else x.item() for x in elements.reshape(-1)]
+
+    def _sizes_from_data(self, position: int) -> list[Dim]:
+        raise self._needs_value(position)
+
+    def _needs_value(self, position: int) -> NeedsValue:
+        name, reason = self.input_names[position], self._known.why_unknown(self[position]._ssa)
+        return NeedsValue(f"its input {name!r} must be computed from constants and shapes, but {reason}", name)
+
+    def _only(self, position: int, elements: list[Any]) -> Any:
         if len(elements) != 1:
-            raise FusileError(f"its input {self._inputs[position]!r} must have one element, but it has {len(elements)}")
+            name = self.input_names[position]
+            raise FusileError(f"its input {name!r} must have one element, but it has {len(elements)}")
         return elements[0]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fusile import DType
-from fusile.frontend.onnx.checks import OPERATORS
+from fusile.frontend.onnx.node import OPERATORS
 from support import assert_same, load, outputs, random_array
 
 X = random_array((2, 3, 5))

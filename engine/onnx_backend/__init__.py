@@ -1,0 +1,1 @@
+"""What `fusile.onnx_backend` offers."""
