@@ -64,10 +64,10 @@ class _Assignment:
     def run(self, function: graph.FuncOp) -> None:
         ops = list(function.block.ops)
         for op in reversed(ops):
+            self._pass_back(op)
             for result in op.results:
                 if (blocks := self._wanted.get(result)) and self._can_store_blocks(result, blocks):
                     Rewriter.replace_value_with_new_type(result, TensorAttr.new(blocks.applied_to(type_of(result))))
-            self._pass_back(op)
         copies: dict[tuple[SSAValue, _Blocks], SSAValue] = {}
         for op in ops:
             for number, operand in enumerate(op.operands):
