@@ -78,6 +78,15 @@ def rebind(x: Any, /, shape: Sequence[Dim | str]) -> TensorValue:
     return make_view(x, sizes, lambda at: at)
 
 
+def in_shape(x: TensorValue, shape: Shape, name: str) -> TensorValue:
+    """`rebind` for an operand that must have a shape, with its name in the error."""
+    if x.ndim != len(shape):
+        raise FusileError(f"{name} must have the shape {format_shape(shape)}, but got {x.type}")
+    for axis, (given, size) in enumerate(zip(x.shape, shape, strict=True)):
+        require(given, "==", size, f"axis {axis} of {name} has size {{}}, but must have size {{}}", given, size)
+    return make_view(x, shape, lambda at: at)
+
+
 @operation
 def permute_dims(x: Any, /, axes: Sequence[int]) -> TensorValue:
     """Reorder the axes: axis `i` of the result is axis `axes[i]` of `x`."""
@@ -158,6 +167,20 @@ def flip(x: Any, /, axis: int | Sequence[int] | None = None) -> TensorValue:
     x = as_tensor(x)
     axes = normalize_axes(axis, x.ndim)
     return make_view(x, x.shape, lambda at: [x.shape[a] - 1 - i if a in axes else i for a, i in enumerate(at)])
+
+
+@operation
+def roll(x: Any, /, shift: Dim | Sequence[Dim], *, axis: int | Sequence[int] | None = None) -> TensorValue:
+    """Move the elements `shift` places along, and around the end. With `axis=None`, in row-major order."""
+    x = as_tensor(x)
+    if axis is None:
+        return reshape(roll(reshape(x, [x.size]), shift, axis=0), x.shape)
+    axes = [normalize_axis(each, x.ndim) for each in (axis if isinstance(axis, Sequence) else [axis])]
+    shifts = as_dims(shift) if _is_sequence(shift) else (as_dim(shift),) * len(axes)
+    if len(shifts) != len(axes):
+        raise FusileError(f"needs one shift, or one for each of the axes {axis}, but got {shift}")
+    moves = [sum(step for each, step in zip(axes, shifts, strict=True) if each == place) for place in range(x.ndim)]
+    return make_view(x, x.shape, lambda at: [mod(i - move, n) for i, move, n in zip(at, moves, x.shape, strict=True)])
 
 
 @operation

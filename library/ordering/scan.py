@@ -20,7 +20,7 @@ from .lines import Coordinate, Lines, in_tasks
 # So many walks fill a machine, and a shorter piece is not worth two more passes.
 _ENOUGH_ON_CPU, _SHORTEST_ON_CPU = 16, 1 << 16
 _ENOUGH_ON_GPU, _SHORTEST_ON_GPU = 1 << 13, 1 << 10
-_BLOCK = 256
+_BLOCK = 64
 _WARPS_PER_BLOCK = 4
 
 

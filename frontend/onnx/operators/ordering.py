@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from ....base.errors import FusileError
 from ...graph import scans, sorting
-from ...graph.creation import arange
-from ...graph.elementwise import where
-from ...graph.indexing import take_along_axis
-from ...graph.primitives import normalize_axis, require
-from ...graph.scatters import positions_from_start
+from ...graph.primitives import normalize_axis
+from ...graph.sequences import reverse_sequences
 from ...graph.value import TensorValue
-from ...graph.views import expand_dims, flip, moveaxis, narrow, rebind
+from ...graph.views import flip, moveaxis, narrow
 from ..node import Node, operator
 
 
@@ -39,21 +36,4 @@ def reverse_sequence(node: Node) -> TensorValue:
     time_axis, batch_axis = node.get("time_axis", 0), node.get("batch_axis", 1)
     if {time_axis, batch_axis} != {0, 1} or node[0].ndim < 2:
         raise FusileError(f"time_axis and batch_axis must be the first two axes of {node[0].type}")
-    x = moveaxis(node[0], time_axis, 0)
-    return moveaxis(reverse_within(x, sequence_lengths(node[1], x)), 0, time_axis)
-
-
-def sequence_lengths(lengths: TensorValue, x: TensorValue) -> TensorValue:
-    """The checked length of each sequence in `x`, which is `[time, batch, ...]`."""
-    time, batch = x.shape[:2]
-    if lengths.ndim != 1:
-        raise FusileError(f"sequence_lens must be a vector, but it is {lengths.type}")
-    require(lengths.size, "==", batch, "sequence_lens has {} lengths for a batch of {}", lengths.size, batch)
-    return positions_from_start(rebind(lengths, [batch]), time + 1)
-
-
-def reverse_within(x: TensorValue, lengths: TensorValue) -> TensorValue:
-    """Reverse each sequence in `x`, which is `[time, batch, ...]`, and leave the padding after it."""
-    steps = arange(x.shape[0])[:, None]
-    sources = where(steps < lengths, lengths - 1 - steps, steps)
-    return take_along_axis(x, expand_dims(sources, range(2, x.ndim)), 0)
+    return moveaxis(reverse_sequences(moveaxis(node[0], time_axis, 0), node[1]), 0, time_axis)

@@ -7,25 +7,15 @@ from collections.abc import Callable
 
 from ....base.dtypes import DType
 from ....base.errors import FusileError
-from ....ir.expr import format_shape
-from ....ir.index_map import Shape
 from ...graph import scatters
 from ...graph.creation import arange, ones_like, zeros
 from ...graph.elementwise import astype
 from ...graph.primitives import normalize_axis, require
 from ...graph.value import TensorValue
-from ...graph.views import expand_dims, rebind
+from ...graph.views import expand_dims, in_shape
 from ..node import Node, operator
 
 _REDUCTIONS = {"none": None, "add": "add", "mul": "multiply", "max": "max", "min": "min"}
-
-
-def _in_shape(x: TensorValue, shape: Shape, name: str) -> TensorValue:
-    if x.ndim != len(shape):
-        raise FusileError(f"{name} must have the shape {format_shape(shape)}, but it is {x.type}")
-    for axis, (given, size) in enumerate(zip(x.shape, shape, strict=True)):
-        require(given, "==", size, f"axis {axis} of {name} has size {{}}, but must have size {{}}", given, size)
-    return rebind(x, shape)
 
 
 def _scattered(node: Node, updates: TensorValue, scatter: Callable[..., TensorValue]) -> TensorValue:
@@ -54,14 +44,14 @@ def _mean(x: TensorValue, total_of: Callable[[Callable[[TensorValue], TensorValu
 
 @operator("Scatter", "ScatterElements")
 def scatter_elements(node: Node) -> TensorValue:
-    updates = _in_shape(node[2], node[1].shape, "updates")
+    updates = in_shape(node[2], node[1].shape, "updates")
     return _scattered(node, updates, functools.partial(scatters.scatter_along_axis, axis=node.get("axis", 0)))
 
 
 @operator("ScatterND")
 def scatter_nd(node: Node) -> TensorValue:
     batch, rank = scatters.coordinates_in(node[1], node[0])
-    return _scattered(node, _in_shape(node[2], (*batch, *node[0].shape[rank:]), "updates"), scatters.scatter)
+    return _scattered(node, in_shape(node[2], (*batch, *node[0].shape[rank:]), "updates"), scatters.scatter)
 
 
 @operator("TensorScatter")
@@ -74,8 +64,8 @@ def tensor_scatter(node: Node) -> TensorValue:
         raise FusileError(f"the mode must be linear or circular, not {mode!r}")
     batch, room, length = cache.shape[0], cache.shape[axis], node[1].shape[axis]
     require(length, "<=", room, "an update of length {} does not fit in a cache of length {}", length, room)
-    update = _in_shape(node[1], (*cache.shape[:axis], length, *cache.shape[axis + 1 :]), "update")
-    starts = _in_shape(node[2], (batch,), "write_indices") if node.has(2) else zeros([batch], dtype=DType.int64)
+    update = in_shape(node[1], (*cache.shape[:axis], length, *cache.shape[axis + 1 :]), "update")
+    starts = in_shape(node[2], (batch,), "write_indices") if node.has(2) else zeros([batch], dtype=DType.int64)
     positions = starts[:, None] + arange(length)
     positions = positions % room if mode == "circular" else scatters.positions_from_start(positions, room)
     shared = [other for other in range(1, cache.ndim) if other != axis]
