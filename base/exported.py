@@ -33,7 +33,7 @@ WEIGHTS_HEADER = struct.Struct("<8sQQ32s8x")
 
 
 def is_library_name(path: str | os.PathLike[str]) -> bool:
-    return re.search(r"\.so(\.[0-9]+)*\Z", os.fspath(path)) is not None
+    return re.search(r"\.so(\.[0-9]+)*\Z", os.fspath(path), re.IGNORECASE) is not None
 
 
 @dataclass(frozen=True)

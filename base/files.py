@@ -1,12 +1,26 @@
-"""Writing files so that a failure leaves the earlier one whole."""
+"""Reading text as editors and shells save it, and writing files so that a failure leaves the earlier one whole."""
 
 from __future__ import annotations
 
+import codecs
+import io
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from .errors import FusileError
+
+
+def decode_text(content: bytes, name: object, kind: str) -> str:
+    """With any line ends. Windows PowerShell's `>` writes UTF-16, and marks it so."""
+    encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        text = io.TextIOWrapper(io.BytesIO(content), encoding).read()
+    except UnicodeDecodeError:
+        text = None
+    if text is None or "\0" in text:
+        raise FusileError(f"{name} is not {kind} in UTF-8, nor in UTF-16 with a byte-order mark")
+    return text
 
 
 def write_atomically(path: str | os.PathLike[str], pieces: Iterable[bytes | memoryview]) -> None:

@@ -48,7 +48,7 @@ def plan_export(path: str | os.PathLike[str], target: Target, prefix: str | None
         raise FusileError(f"cannot write {path}: there is no folder {given.parent}")
     prefix = choose_prefix(given, prefix)
     library = Path(os.path.realpath(given))
-    weights = library.with_name(f"{library.name.removesuffix('.so')}.weights")
+    weights = library.with_name(f"{library.stem if library.suffix.lower() == '.so' else library.name}.weights")
     destination = Destination(library, library.with_name(f"{prefix}.h"), weights, prefix)
     for file in (library, destination.header, weights):
         if os.path.exists(file) and not os.path.isfile(file):

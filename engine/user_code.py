@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
@@ -34,25 +35,30 @@ def load_ops(path: str | os.PathLike[str]) -> ModuleType:
 def load_python(path: str | os.PathLike[str]) -> ModuleType:
     """Run a user's file, or the `__init__.py` of a user's package."""
     file = Path(path) / "__init__.py" if Path(path).is_dir() else Path(path)
-    spec = importlib.util.spec_from_file_location(f"fusile_user_code_{next(_module_numbers)}", file)
+    name = f"fusile_user_code_{next(_module_numbers)}"
+    loader = SourceFileLoader(name, str(file)) if file.suffix.lower() == ".py" else None  # Python would refuse `.PY`.
+    spec = importlib.util.spec_from_file_location(name, file, loader=loader)
     if not file.is_file() or spec is None or spec.loader is None:
         raise FusileError(
             f"cannot load {file}: {'it is not a .py file' if file.is_file() else 'there is no such file'}"
         )
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    with _running(file.parent):
+    with _running(file):
         spec.loader.exec_module(module)
     return module
 
 
 @contextmanager
-def _running(folder: Path) -> Iterator[None]:
+def _running(what: Path) -> Iterator[None]:
+    folder = what if what.is_dir() else what.parent
     sys.path.insert(0, str(folder))  # So that the code can import its neighbours, as a script can.
     try:
         yield
     except LocatedError:
         raise
     except SyntaxError as error:
+        if error.filename is None:  # It has null bytes.
+            raise FusileError(f"cannot load {what}: Python does not read UTF-16; save it as UTF-8") from None
         raise FusileError(f"{error.filename}:{error.lineno}: {error.msg}") from None
     except Exception as error:
         raise error_in_traceback(f"{type(error).__name__}: {error}", error.__traceback__) from error

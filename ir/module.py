@@ -18,7 +18,7 @@ from xdsl.utils.mlir_lexer import MLIRLexer
 
 from ..base import safetensors
 from ..base.errors import FusileError
-from ..base.files import write_atomically
+from ..base.files import decode_text, write_atomically
 from .attributes import ConstantAttr
 from .constants import Constant
 from .graph import Graph
@@ -63,7 +63,8 @@ def parse_module(text: str, name: str = "<text>") -> ModuleOp:
 def weights_path(ir_path: str | os.PathLike[str]) -> Path:
     if not Path(ir_path).name or Path(ir_path).is_dir():
         raise FusileError(f"{str(ir_path)!r} is not the name of a file")
-    return Path(ir_path).with_suffix(".safetensors")
+    usual, capitals = (Path(ir_path).with_suffix(suffix) for suffix in (".safetensors", ".SAFETENSORS"))
+    return capitals if os.path.exists(capitals) and not os.path.exists(usual) else usual
 
 
 def _named_constants(module: ModuleOp) -> list[tuple[Operation, str, Constant]]:
@@ -110,10 +111,6 @@ def save_module(module: ModuleOp, path: str | os.PathLike[str]) -> None:
 
 
 def load_module(path: Path) -> ModuleOp:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise FusileError(f"{path} is not IR text in UTF-8") from None
-    module = parse_module(text, str(path))
+    module = parse_module(decode_text(path.read_bytes(), path, "IR text"), str(path))
     attach_weights(module, weights_path(path))
     return module

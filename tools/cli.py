@@ -100,16 +100,20 @@ def _check_output(option: str, path: str | None, sources: Sequence[str]) -> None
             raise FusileError(f"{option} would overwrite {source}, which this command reads")
 
 
+def _is_script(path: str) -> bool:
+    return path.lower().endswith(".py")
+
+
 def _model_file(arguments: argparse.Namespace) -> str:
     script = arguments.model.rpartition(":")[0]
-    return script if script.endswith(".py") else arguments.model
+    return script if _is_script(script) else arguments.model
 
 
 def _model_files(arguments: argparse.Namespace) -> list[str]:
     """The model, the weights beside its IR, and its custom ops."""
     model, ops = _model_file(arguments), arguments.custom_ops
     stem, suffix = os.path.splitext(model)
-    weights = [f"{stem}.safetensors"] if suffix.lower() == ".mlir" else []
+    weights = [f"{stem}.safetensors", f"{stem}.SAFETENSORS"] if suffix.lower() == ".mlir" else []
     return [model, *weights, *([] if ops is None else [ops, *map(str, Path(ops).rglob("*.py"))])]
 
 
@@ -128,14 +132,14 @@ def _as_script(path: str) -> Iterator[None]:
 def _model_source(arguments: argparse.Namespace) -> object:
     """The path, or the Graph that `script.py:name` stands for."""
     file = _model_file(arguments)
-    if arguments.custom_ops is None and not file.endswith(".py"):
+    if arguments.custom_ops is None and not _is_script(file):
         return file  # The compiler may not be needed at all.
     from ..engine.user_code import load_ops, load_python
 
     if arguments.custom_ops is not None:
         with _as_script(arguments.custom_ops):
             load_ops(arguments.custom_ops)
-    if not file.endswith(".py"):
+    if not _is_script(file):
         return file
     name = arguments.model[len(file) + 1 :]
     if not name:

@@ -9,7 +9,7 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 
 from ..base.errors import FusileError
-from ..base.files import write_atomically
+from ..base.files import decode_text, write_atomically
 from ..ir.module import constant_names, save_weights, weights_path
 
 SEPARATOR = "// -----"
@@ -19,11 +19,9 @@ def read_text(name: str) -> str:
     if name != "-" and Path(name).is_file() and Path(name).suffix.lower() not in (".mlir", ""):
         raise FusileError(f"{name} is not a .mlir file; `fusile compile {name} --emit ir` prints a model's IR")
     try:
-        return (sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()).decode("utf-8-sig")
+        return decode_text(sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes(), name, "IR text")
     except OSError as error:
         raise FusileError(f"cannot read {name}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise FusileError(f"{name} is not IR text in UTF-8") from None
 
 
 def parts_of(text: str) -> Iterator[str]:

@@ -65,7 +65,7 @@ extern const char {prefix}_description[];
 
 def choose_prefix(library: Path, wanted: str | None) -> str:
     """By default, the file's stem without `lib`, made an identifier."""
-    stem = library.name.rpartition(".so")[0]
+    stem = re.sub(r"(?i)\.so(\.[0-9]+)*\Z", "", library.name)
     prefix = re.sub(r"\W|^(?=\d)", "_", stem.removeprefix("lib") or stem, flags=re.ASCII) if wanted is None else wanted
     if not isinstance(prefix, str) or not re.fullmatch(r"[A-Za-z_]\w*", prefix, re.ASCII):
         raise FusileError(f"the prefix must be a C identifier, but it is {prefix!r}")

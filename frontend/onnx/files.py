@@ -10,6 +10,7 @@ import onnx.parser
 from google.protobuf.message import DecodeError
 
 from ...base.errors import FusileError
+from ...base.files import decode_text
 from ..graph.graph import Graph
 from .external_data import LFS_POINTER, ExternalData
 from .importer import import_model
@@ -42,10 +43,7 @@ def _parse_binary(path: Path, content: bytes) -> onnx.ModelProto:
 
 
 def _parse_text(path: Path, content: bytes) -> onnx.ModelProto:
-    try:
-        text = content.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
-    except UnicodeDecodeError:
-        raise FusileError(f"{path} is not ONNX text in UTF-8") from None
+    text = decode_text(content, path, "ONNX text")
     if not text.strip():
         raise FusileError(f"{path} is empty")
     try:

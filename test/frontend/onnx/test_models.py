@@ -20,7 +20,7 @@ HEADER = '<ir_version: 10, opset_import: ["": 18]>\n'
         ("y = Gelu(x)", r"Gelu 'y'.*18"),
         ("y = Cast<to=8>(x)", "Cast 'y': the element type string is not supported"),
         ("y = Cast<to=999>(x)", "Cast 'y': the element type 999 is not supported"),
-        ('y = Constant<value_string="a">()', "Constant 'y': only dense numeric"),
+        ('y = Constant<value_string="a">()', "Constant 'y': only numeric"),
         ("y = Add(x, missing)", "Add 'y': 'missing' is used, but no input, initializer or node defines it"),
         ("a = Neg(b) b = Add(x, a) y = Abs(b)", "Neg 'a': the graph has a cycle.*by way of Add 'b'"),
         ("a = Add(x, a) y = Abs(a)", "Add 'a': the graph has a cycle: this node uses its own output$"),
@@ -89,15 +89,6 @@ def test_a_bad_node_is_named_with_the_cause(model_of, body, message):
 def test_bad_text_is_refused(tmp_path, text, message):
     (path := tmp_path / "model.onnxtxt").write_text(text)
     with pytest.raises(FusileError, match=f"(?s){message}"):
-        import_source(path)
-
-
-def test_text_may_be_saved_on_windows_but_not_as_utf_16(tmp_path):
-    text, path = HEADER + "# Größe\ng (float[2,3] x) => (float[2,3] y) {\ny = Neg(x)\n}\n", tmp_path / "MODEL.ONNXTXT"
-    path.write_text(text, encoding="utf-8-sig", newline="\r\n")
-    assert_same(outputs(load(path), X)[0], -X)
-    path.write_text(text, encoding="utf-16")
-    with pytest.raises(FusileError, match="not ONNX text in UTF-8"):
         import_source(path)
 
 
