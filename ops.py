@@ -1,6 +1,8 @@
 """The functions that build a graph. They take the array API standard's names and arguments where it has them."""
 
 from .frontend.graph.channel_norms import batch_norm, group_norm, instance_norm
+from .frontend.graph.contraction import einsum, tensordot, vecdot
+from .frontend.graph.control import cond, while_loop
 from .frontend.graph.convolution import conv, conv_transpose
 from .frontend.graph.creation import arange, constant, full, full_like, ones, ones_like, tril, triu, zeros, zeros_like
 from .frontend.graph.custom import custom
@@ -92,10 +94,13 @@ from .frontend.graph.nn import (
     softplus,
 )
 from .frontend.graph.pooling import avg_pool, max_pool
+from .frontend.graph.quantization import dequantize, quantize
 from .frontend.graph.reductions import all, any, argmax, argmin, max, mean, min, prod, std, sum, var
+from .frontend.graph.resizing import resize
 from .frontend.graph.scans import cumulative_prod, cumulative_sum
 from .frontend.graph.scatters import scatter, scatter_along_axis
 from .frontend.graph.sorting import argsort, searchsorted, sort, top_k
+from .frontend.graph.subgraphs import subgraph
 from .frontend.graph.views import (
     broadcast_arrays,
     broadcast_to,
@@ -108,6 +113,7 @@ from .frontend.graph.views import (
     permute_dims,
     rebind,
     reshape,
+    roll,
     split,
     squeeze,
     stack,
@@ -148,6 +154,7 @@ __all__ = [
     "ceil",
     "clip",
     "concat",
+    "cond",
     "constant",
     "conv",
     "conv_transpose",
@@ -157,7 +164,9 @@ __all__ = [
     "cumulative_prod",
     "cumulative_sum",
     "custom",
+    "dequantize",
     "divide",
+    "einsum",
     "elu",
     "equal",
     "erf",
@@ -215,12 +224,15 @@ __all__ = [
     "positive",
     "pow",
     "prod",
+    "quantize",
     "rebind",
     "reciprocal",
     "relu",
     "remainder",
     "reshape",
+    "resize",
     "rms_norm",
+    "roll",
     "round",
     "rsqrt",
     "scatter",
@@ -241,12 +253,14 @@ __all__ = [
     "squeeze",
     "stack",
     "std",
+    "subgraph",
     "subtract",
     "sum",
     "take",
     "take_along_axis",
     "tan",
     "tanh",
+    "tensordot",
     "tile",
     "top_k",
     "transpose",
@@ -255,7 +269,9 @@ __all__ = [
     "trunc",
     "unstack",
     "var",
+    "vecdot",
     "where",
+    "while_loop",
     "zeros",
     "zeros_like",
 ]  # fmt: skip

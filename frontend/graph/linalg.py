@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...base.dtypes import promote
+from ...base.dtypes import DType, promote
 from ...base.errors import FusileError
 from ...ir import graph
 from ...ir.expr import format_shape
@@ -19,7 +19,11 @@ from .views import expand_dims, reshape, squeeze
 @operation
 def matmul(x1: Any, x2: Any, /) -> TensorValue:
     """`x1 @ x2`, with NumPy's rules for vectors and for batches. 16-bit floats accumulate in float32."""
-    a, b = as_tensor(x1), as_tensor(x2)
+    return matrix_product(as_tensor(x1), as_tensor(x2))
+
+
+def matrix_product(a: TensorValue, b: TensorValue, widened_to: DType | None = None) -> TensorValue:
+    """`matmul`, which can add up int8 in int32."""
     operands = f"{format_shape(a.shape)} @ {format_shape(b.shape)}"
     if a.ndim == 0 or b.ndim == 0:
         raise FusileError(f"an operand has rank 0: {operands}; use * to scale")
@@ -35,5 +39,6 @@ def matmul(x1: Any, x2: Any, /) -> TensorValue:
     b = make_view(b, (*b.shape[:-2], depth, columns), lambda at: at)
     shared = all(size == 1 for size in b.shape[:-2])
     b = reshape(b, (depth, columns)) if shared else stretch(b, (*batch, depth, columns))
-    (result,) = add_op(graph.MatmulOp.make([a._ssa, b._ssa], [tensor_attr(dtype, (*batch, rows, columns))]))
+    result_type = tensor_attr(widened_to or dtype, (*batch, rows, columns))
+    (result,) = add_op(graph.MatmulOp.make([a._ssa, b._ssa], [result_type]))
     return squeeze(result, vector_axes)

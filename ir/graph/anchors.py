@@ -53,7 +53,7 @@ class ProductOp(AnchorOp):
 
 @irdl_op_definition
 class MatmulOp(ProductOp):
-    """`[..., m, k] @ [..., k, n]` with equal batch sizes, or `[..., m, k] @ [k, n]`. Integers may widen."""
+    """`[..., m, k] @ [..., k, n]` with equal batch sizes, or `[..., m, k] @ [k, n]`. int8 may give int32."""
 
     name = "graph.matmul"
     SYNTAX: ClassVar = "% , % kernel?$kernel :"
@@ -64,7 +64,7 @@ class MatmulOp(ProductOp):
 
     @property
     def op_name(self) -> str:
-        return "matmul"
+        return "matmul" if self.type.dtype is type_of(self.lhs).dtype else "matmul_to_int32"
 
     @property
     def depth(self) -> Dim:
@@ -73,9 +73,9 @@ class MatmulOp(ProductOp):
     def verify_(self) -> None:
         lhs, rhs = type_of(self.lhs), type_of(self.rhs)
         dtype = self.type.dtype
-        widens = lhs.dtype.is_integer and dtype.is_integer and dtype.bits > lhs.dtype.bits
+        widens = lhs.dtype is DType.int8 and dtype is DType.int32
         is_typed = lhs.dtype is rhs.dtype is not DType.bool and (dtype is lhs.dtype or widens)
-        self.require(is_typed, "needs one numeric dtype throughout, or integers with a wider result")
+        self.require(is_typed, "needs one numeric dtype throughout, or int8 operands and an int32 result")
         fits = lhs.rank >= 2 <= rhs.rank and rhs.shape[:-2] in ((), lhs.shape[:-2]) and lhs.shape[-1] == rhs.shape[-2]
         self.require(fits and self.type.shape == (*lhs.shape[:-1], rhs.shape[-1]), f"{lhs} @ {rhs} is not {self.type}")
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from ...base.dtypes import DType
 from ...frontend.lang import api as lang
+from ...ir.types import TensorType
 from ..algorithm.monoid import Monoid
 from ..algorithm.rowwise import Row, rowwise
 from .blocked import matrix_times_matrix
@@ -41,6 +43,12 @@ def matmul(out: lang.Output, a: lang.Input, b: lang.Input) -> None:
         _vector_times_matrix(product, tiles)
     else:
         matrix_times_matrix(product, tiles)
+
+
+@lang.op("linalg.matmul_to_int32", shape=lambda a, b: TensorType(DType.int32, result_type(a, b).shape))
+def matmul_to_int32(out: lang.Output, a: lang.Input, b: lang.Input) -> None:
+    """The product of quantized matrices."""
+    matmul(out, a, b)
 
 
 def _vector_times_matrix(product: Product, tiles: Tiles) -> None:

@@ -2,12 +2,21 @@
 
 from . import (  # noqa: F401
     arithmetic,
+    attention,
+    blocks,
     convolution,
+    einsum,
     layers,
     normalization,
     ordering,
+    packed,
     pooling,
+    quantization,
     reductions,
+    resizing,
+    sampling,
     scatters,
+    sequences,
     shapes,
+    signals,
 )

@@ -14,8 +14,8 @@ from ..node import Node, operator
 from .windows import auto_pad, explicit_padding, split_padding, window_options
 
 
-def _window(node: Node) -> Shape:
-    x, weights = node[0], node[1]
+def window_of(node: Node, weights: TensorValue) -> Shape:
+    x = node[0]
     if x.ndim < 3 or weights.ndim != x.ndim:
         shapes = f"{format_shape(x.shape)} and {format_shape(weights.shape)}"
         raise FusileError(f"the input and the filters need one rank of at least 3, but are {shapes}")
@@ -27,13 +27,13 @@ def _window(node: Node) -> Shape:
 
 @operator("Conv")
 def _conv(node: Node) -> TensorValue:
-    options = window_options(node, node[0].shape[2:], _window(node))
+    options = window_options(node, node[0].shape[2:], window_of(node, node[1]))
     return conv(node[0], node[1], node.optional(2), groups=node.get("group", 1), **options)
 
 
 @operator("ConvTranspose")
 def _conv_transpose(node: Node) -> TensorValue:
-    window, space, mode = _window(node), node[0].shape[2:], auto_pad(node)
+    window, space, mode = window_of(node, node[1]), node[0].shape[2:], auto_pad(node)
     rank = len(window)
     axes = slides(window, node.get("strides") or 1, node.get("dilations") or 1, explicit_padding(node, rank))
     extras = counts_per_axis("output_padding", node.get("output_padding") or 0, rank, least=0)

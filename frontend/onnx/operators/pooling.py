@@ -9,9 +9,13 @@ from ....ir.builder import Scalar
 from ....ir.expr import product
 from ....ir.index_map import ravel
 from ...graph import pooling, reductions
+from ...graph.creation import zeros
 from ...graph.elementwise import astype, primitive, where
 from ...graph.primitives import make_map, require
+from ...graph.scatters import make_scatter, positions_from_start
 from ...graph.value import TensorValue
+from ...graph.views import rebind, reshape
+from ...graph.windows import slides
 from ..node import Node, operator
 from .windows import auto_pad, window_options
 
@@ -49,6 +53,16 @@ def average_pool(node: Node) -> TensorValue:
                 each.slide.source(each.count - 1, each.slide.taps - 1) + 1, "<=", each.size + each.slide.after, problem
             )
     return pooling.avg_pool(node[0], count_padding=count_padding, **options)
+
+
+@operator("MaxUnpool")
+def max_unpool(node: Node) -> TensorValue:
+    x, window = node[0], _options(node)["window"]
+    axes = slides(tuple(window), **window_options(node, x.shape[2:], window))
+    space = [slide.source(size - 1, slide.taps) - slide.after for slide, size in zip(axes, x.shape[2:], strict=True)]
+    result = zeros(node.sizes(2) if node.has(2) else [*x.shape[:2], *space], dtype=x.dtype)
+    positions = positions_from_start(reshape(rebind(node[1], x.shape), [x.size]), result.size)
+    return reshape(make_scatter(reshape(result, [result.size]), positions, reshape(x, [x.size]), 0), result.shape)
 
 
 def _order(node: Node) -> float:
