@@ -95,12 +95,15 @@ from .frontend.graph.nn import (
 )
 from .frontend.graph.pooling import avg_pool, max_pool
 from .frontend.graph.quantization import dequantize, quantize
+from .frontend.graph.recurrent import gru, lstm, rnn
 from .frontend.graph.reductions import all, any, argmax, argmin, max, mean, min, prod, std, sum, var
 from .frontend.graph.resizing import resize
 from .frontend.graph.scans import cumulative_prod, cumulative_sum
 from .frontend.graph.scatters import scatter, scatter_along_axis
+from .frontend.graph.selection import compress, nonzero, repeat
 from .frontend.graph.sorting import argsort, searchsorted, sort, top_k
 from .frontend.graph.subgraphs import subgraph
+from .frontend.graph.uniques import unique_all, unique_counts, unique_inverse, unique_values
 from .frontend.graph.views import (
     broadcast_arrays,
     broadcast_to,
@@ -153,6 +156,7 @@ __all__ = [
     "buffer_store",
     "ceil",
     "clip",
+    "compress",
     "concat",
     "cond",
     "constant",
@@ -184,6 +188,7 @@ __all__ = [
     "greater",
     "greater_equal",
     "group_norm",
+    "gru",
     "hard_sigmoid",
     "hard_swish",
     "instance_norm",
@@ -204,6 +209,7 @@ __all__ = [
     "logical_not",
     "logical_or",
     "logical_xor",
+    "lstm",
     "matmul",
     "matrix_transpose",
     "max",
@@ -216,6 +222,7 @@ __all__ = [
     "moveaxis",
     "multiply",
     "negative",
+    "nonzero",
     "not_equal",
     "ones",
     "ones_like",
@@ -229,9 +236,11 @@ __all__ = [
     "reciprocal",
     "relu",
     "remainder",
+    "repeat",
     "reshape",
     "resize",
     "rms_norm",
+    "rnn",
     "roll",
     "round",
     "rsqrt",
@@ -267,6 +276,10 @@ __all__ = [
     "tril",
     "triu",
     "trunc",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
     "unstack",
     "var",
     "vecdot",

@@ -12,7 +12,7 @@ from .limits import ALIGNMENT, MAX_RANK, MAX_THREADS
 ENTRY_POINT = "fusile_run"
 POOL_ENTRY_POINT = "fusile_parallel_for"
 POOL_STOP = "fusile_stop_pool"
-SERVICES_VERSION = 2
+SERVICES_VERSION = 3
 ERROR_BYTES = 2048
 
 
@@ -21,7 +21,7 @@ class OutputMode(enum.IntEnum):
 
     ALLOCATE = 0  # It allocates them, and the caller frees them.
     GIVEN = 1  # It writes to the memory that the descriptors point at.
-    SHAPES_ONLY = 2  # It checks the inputs' types and sizes, and runs nothing.
+    SHAPES_ONLY = 2  # It checks the inputs, and runs nothing. For a size that comes from data, it gives the bound.
 
 
 class TensorDescriptor(ctypes.Structure):
@@ -50,11 +50,18 @@ class Services(ctypes.Structure):
         ("copy_to_host", ctypes.c_void_p),  # cuMemcpyDtoHAsync
         ("synchronize", ctypes.c_void_p),  # cuStreamSynchronize
         ("observe", ctypes.c_void_p),  # void (CallState*, int64 step), before each step and after the last; or NULL
+        ("copy_on_device", ctypes.c_void_p),  # cuMemcpyAsync
     )
 
 
+class Cell(ctypes.Structure):
+    """Memory for tensors whose size, or whose being needed at all, is known only in mid-program."""
+
+    _fields_ = (("memory", ctypes.c_void_p), ("bytes", ctypes.c_int64))
+
+
 class CallState(ctypes.Structure):
-    """What one call at a time may use. The workspace stays allocated between calls."""
+    """What one call at a time may use. The workspace and the cells stay allocated between calls."""
 
     _fields_ = (
         ("services", ctypes.c_void_p),
@@ -68,6 +75,8 @@ class CallState(ctypes.Structure):
         ("device_status", ctypes.c_void_p),  # Two words like the above, on the GPU. They must be 0 before a call.
         ("driver_error", ctypes.c_int64),  # What a GPU service returned, if that is why the call failed.
         ("output_mode", ctypes.c_int64),
+        ("cells", ctypes.c_void_p),  # The program gets them from `calloc`, and the caller frees them and their memory.
+        ("cell_count", ctypes.c_int64),
         ("error", ctypes.c_char * ERROR_BYTES),
     )
 

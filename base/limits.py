@@ -21,6 +21,11 @@ MAX_THREADS = 1024
 # Sizes and offsets are signed 64-bit numbers, with room left for sums of them.
 MAX_TENSOR_BYTES = 2**56
 
+# Branches, loops and subgraphs inside one another. Each level takes a few dozen of Python's stack frames.
+MAX_NESTED_BODIES = 24
+# The host program repeats a subgraph's launches for each call, and calls inside calls multiply.
+MAX_UNFOLDED_OPS = 1_000_000
+
 # Of every GPU from sm_80 on.
 WARP_SIZE = 32
 MAX_BLOCK_THREADS = 1024

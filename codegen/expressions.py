@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from ..ir.expr import Atom, Call, Dim, Expr, Var, interval, rename
+from ..ir.expr import Atom, Call, Dim, Expr, Symbol, Var, interval, leaves, rename
 from .llvm import I1, I64, Emitter, Value, filled, ir, lanes_of
 
 
@@ -75,17 +76,48 @@ class Expressions:
 
 
 class CheckedExpressions(Expressions):
-    """For sizes that come from a caller. `overflowed` tells whether any result so far is wrong."""
+    """For sizes that come from a caller. `overflowed` tells whether any result so far is wrong.
 
-    def __init__(self, emitter: Emitter) -> None:
+    The `changing` symbols are those that the program assigns as it runs.
+    """
+
+    def __init__(self, emitter: Emitter, changing: Iterable[Symbol] = ()) -> None:
         super().__init__(emitter, {})
         self.overflowed: Value = I1(0)
         self._results: dict[Dim, Value] = {}
+        self._slots: dict[Atom, Value] = {symbol: emitter.stack_slot(I64) for symbol in changing}
+        self._is_in_region = False
 
     def __call__(self, dim: Dim) -> Value:
-        if dim not in self._results:
-            self._results[dim] = super().__call__(dim)
-        return self._results[dim]
+        if (value := self._results.get(dim)) is None:
+            value = super().__call__(dim)
+            if self._lasts(dim):
+                self._results[dim] = value
+        return value
+
+    def changes(self, *dims: Dim) -> bool:
+        return any(leaf in self._slots for leaf in leaves(*dims))
+
+    def assign(self, symbols: Sequence[Symbol], values: Sequence[Value]) -> None:
+        for symbol, value in zip(symbols, values, strict=True):
+            self.emitter.store(value, self._slots[symbol])
+
+    @contextmanager
+    def region(self) -> Iterator[None]:
+        """Around code that may not run, so that nothing after it uses its values."""
+        outside, self._is_in_region = (self._is_in_region, self.overflowed), True
+        yield
+        self._is_in_region, self.overflowed = outside
+
+    def _lasts(self, dim: Dim) -> bool:
+        return not self._is_in_region and not self.changes(dim)
+
+    def _atom(self, atom: Atom) -> Value:
+        if atom in self._slots:
+            return self.emitter.load(self._slots[atom], typ=I64)
+        if isinstance(atom, Call) and atom not in self.values and not self._lasts(atom.expr):
+            return self._call(atom)
+        return super()._atom(atom)
 
     def _arithmetic(self, operation: str, left: Value, right: Value) -> Value:
         emit = self.emitter

@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..base.target import Target, baseline_of
 from ..ir import host, kernel
+from ..ir.locations import describe
 from .escape_trial import check_escapes
 from .gpu.launches import DeviceModule, emit_launcher
 from .gpu.program import GpuProgram
@@ -21,9 +22,10 @@ from .tasks import emit_kernel
 class GpuCode:
     """PTX, and a host program for this CPU that launches it."""
 
-    def __init__(self, host_module: Any, device: DeviceModule, has_checks: bool) -> None:
+    def __init__(self, host_module: Any, device: DeviceModule, program: host.ProgramOp) -> None:
         self._host_module, self._device = host_module, MachineCode(device.llvm, device.target)
-        self.entry_names, self.has_checks = device.entry_names, has_checks
+        self.entry_names, self.has_checks = device.entry_names, any(op.checks is not None for op in program.launches)
+        self.reads_back = next((describe(op) for op in program.walk() if isinstance(op, host.FetchOp)), "")
 
     @cached_property
     def ptx(self) -> str:
@@ -43,8 +45,7 @@ class GpuCode:
 def generate_code(module: ModuleOp, target: Target) -> Any:
     """A `MachineCode`, or for a GPU a `GpuCode`."""
     program, codes = host.program_of(module), kernel.kernels_of(module)
-    launches = [op for op in program.block.ops if isinstance(op, host.LaunchOp)]
-    in_place = {op.kernel.data for op in launches if len(set(op.operands)) < len(op.operands)}
+    in_place = {op.kernel.data for op in program.launches if len(set(op.operands)) < len(op.operands)}
     result, device = ir.Module("fusile"), DeviceModule(target)
 
     def emit(code: kernel.FuncOp, distinct: bool) -> Any:
@@ -56,5 +57,5 @@ def generate_code(module: ModuleOp, target: Target) -> Any:
     kernels = {title: (emit(code, title not in in_place), code.symbols) for title, code in codes.items()}
     (GpuProgram if target.is_gpu else Program)(result, program, kernels).emit_all()
     if target.is_gpu:
-        return GpuCode(result, device, any(op.checks is not None for op in launches))
+        return GpuCode(result, device, program)
     return MachineCode(result, target)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from xdsl.ir import Operation, SSAValue
@@ -15,15 +15,22 @@ from ..base.errors import FusileError
 from ..base.limits import ALIGNMENT
 from ..ir import host, kernel
 from ..ir.attributes import type_of
-from ..ir.expr import Dim, format_shape
+from ..ir.constants import Constant
+from ..ir.expr import Atom, Dim, format_shape, symbols_of
 from ..ir.index_map import parameter
+from ..ir.locations import describe
+from .cells import Cells
 from .expressions import CheckedExpressions, Expressions
-from .llvm import I32, I64, POINTER, VOID, Emitter, Value, ir
+from .llvm import I8, I32, I64, POINTER, VOID, Emitter, Value, ir
 
 
-def constants_of(program: host.ProgramOp) -> list[host.ConstantOp]:
+def constants_of(program: host.ProgramOp) -> list[Constant]:
     """The constants in the order of the table of pointers that the program is given."""
-    return [op for op in program.block.ops if isinstance(op, host.ConstantOp)]
+    return list(dict.fromkeys(op.data.data for op in program.walk() if isinstance(op, host.ConstantOp)))
+
+
+def _bytes_in(ref: SSAValue) -> Dim:
+    return type_of(ref).storage_size * type_of(ref).dtype.itemsize
 
 
 class Program:
@@ -35,44 +42,47 @@ class Program:
         self.program, self.kernels = program, kernels
         self.state, self.inputs, self.outputs = emit.function.args
         self.services = emit.get_field(self.state, CallState.services, POINTER)
-        self.sizes = CheckedExpressions(emit)
+        changing = {symbol for op in program.walk() if isinstance(op, host.SettingOp) for symbol in op.bound}
+        self.sizes, self.cells = CheckedExpressions(emit, sorted(changing)), Cells(self)
         self.sizes.values[kernel.THREADS.atom] = emit.get_field(self.services, Services.threads)  # type: ignore[index]
         self.memory: dict[SSAValue, Value] = {}
-        self.constants = {op: number for number, op in enumerate(constants_of(program))}
+        self.constants = {constant: number for number, constant in enumerate(constants_of(program))}
         self.workspace: Value = None
         self.steps = itertools.count()
         self.failure = emit.append_basic_block("failure")
 
     def emit_all(self) -> None:
         emit = self.emit
-        count = sum(isinstance(op, host.OutputOp) for op in self.program.block.ops)
+        count = sum(isinstance(op, host.OutputOp) for op in self.program.walk())
         results = [self._descriptor(self.outputs, position) for position in range(count)]
         with self._in_mode(OutputMode.ALLOCATE):
             for descriptor in results:
                 emit.set_field(descriptor, TensorDescriptor.data, POINTER(None))
         emit.set_field(self.state, CallState.failed_check, I64(0))
-        ops = list(self.program.block.ops)
-        work = next((n for n, op in enumerate(ops) if isinstance(op, host.WorkspaceOp | host.LaunchOp)), len(ops))
-        if any(isinstance(op, host.OutputOp) for op in ops[work:]):
+        prologue = self.program.prologue
+        if not all(self.sizes.changes(*type_of(op.results[0]).shape) for op in self.program.late_outputs):
             raise FusileError("a host program must declare its outputs before its workspace and its launches")
-        self._emit_ops(ops[:work])
-        with self._in_mode(OutputMode.SHAPES_ONLY):
+        self._emit_ops(op for op in prologue if not isinstance(op, host.PromiseOp))
+        with self._in_mode(OutputMode.SHAPES_ONLY), self.sizes.region():
+            for promise in (op for op in prologue if isinstance(op, host.PromiseOp)):
+                self._describe_output(promise)
             emit.ret(I32(0))
-        self._emit_ops(ops[work:])
+        self.cells.create_all()
+        self._emit_ops(list(self.program.block.ops)[len(prologue) :])
         self._observe()
         self._finish()
         emit.ret(I32(0))
         emit.position_at_end(self.failure)
         with self._in_mode(OutputMode.ALLOCATE):
             for descriptor in results:
-                self._release(emit.get_field(descriptor, TensorDescriptor.data, POINTER))
+                self.release(emit.get_field(descriptor, TensorDescriptor.data, POINTER))
         emit.ret(I32(1))
 
     def _in_mode(self, mode: OutputMode) -> Any:
         emit = self.emit
         return emit.if_then(emit.icmp_signed("==", emit.get_field(self.state, CallState.output_mode), I64(mode.value)))
 
-    def _emit_ops(self, ops: Sequence[Operation]) -> None:
+    def _emit_ops(self, ops: Iterable[Operation]) -> None:
         for op in ops:
             self.memory.update(zip(op.results, [self._emit_op(op)], strict=False))
 
@@ -88,10 +98,12 @@ class Program:
                 self.sizes.values[op.bound] = self.sizes(op.value.data)
             case host.AssertOp():
                 holds = emit.icmp_signed(op.relation.data, self.sizes(op.lhs.data), self.sizes(op.rhs.data))
-                self._fail_if(emit.not_(holds), op.message.data, [*map(self.sizes, op.values.data)])
+                if self.sizes.changes(op.lhs.data, op.rhs.data):
+                    self._require_exact()
+                self.fail_if(emit.not_(holds), op.message.data, [*map(self.sizes, op.values.data)])
             case host.ConstantOp():
                 table = emit.get_field(self.state, CallState.constants, POINTER)
-                return emit.load(emit.at(table, self.constants[op], POINTER), typ=POINTER)
+                return emit.load(emit.at(table, self.constants[op.data.data], POINTER), typ=POINTER)
             case host.OutputOp():
                 return self._output(op)
             case host.WorkspaceOp():
@@ -102,8 +114,61 @@ class Program:
                 self._observe()
                 self._launch(op)
             case _:
+                return self._emit_control(op, [self.memory[operand] for operand in op.operands])
+        return None
+
+    def _emit_control(self, op: Operation, operands: list[Value]) -> Value:
+        emit = self.emit
+        match op:
+            case host.CellOp() if op.number is not None:
+                return self.cells.cell(op.number.data)
+            case host.ResizeOp():
+                needed = self._byte_count(_bytes_in(op.result), what := f"a tensor at {describe(op)}")
+                return self.cells.resize(operands[0], needed, what, keeping=op.keeping is not None)
+            case host.SwapOp():
+                self.cells.swap(*operands)
+            case host.CopyOp():
+                target = emit.at(operands[1], self.sizes(op.offset.data * type_of(op.source).dtype.itemsize))
+                self.copy(target, operands[0], self.sizes(_bytes_in(op.source)))
+            case host.AssignOp():
+                self.sizes.assign(op.bound, [*map(self.sizes, op.values.data)])
+                self._require_exact()
+            case host.FetchOp():
+                is_bool, source = type_of(op.source).dtype is DType.bool, self._on_host(operands[0], op)
+                element = I8 if is_bool else I64
+                values = [emit.load(emit.at(source, n, element), typ=element) for n in range(len(op.bound))]
+                if is_bool:
+                    values = [emit.zext(emit.icmp_signed("!=", value, I8(0)), I64) for value in values]
+                self.sizes.assign(op.bound, values)
+            case host.IfOp():
+                with emit.if_then(self._holds(op)), self.sizes.region():
+                    self._emit_ops(op.block.ops)
+            case host.WhileOp():
+                with emit.forever() as after, self.sizes.region():
+                    emit.leave_if(emit.not_(self._holds(op)), after)
+                    self._emit_ops(op.block.ops)
+            case _:
                 raise FusileError(f"there is no machine code for {op.name}; a pass that lowers it is missing")
         return None
+
+    def _holds(self, op: host.GuardedOp) -> Value:
+        condition = self.sizes(op.condition.data)
+        self._require_exact()
+        return self.emit.icmp_signed(">", condition, I64(0))
+
+    def _require_exact(self) -> None:
+        self.fail_if(self.sizes.overflowed, "the sizes that the data gives are too large to compute with")
+
+    def _on_host(self, memory: Value, op: host.FetchOp) -> Value:
+        """Where this code can read a tensor's elements."""
+        return memory
+
+    def copy(self, target: Value, source: Value, size: Value) -> None:
+        with self.emit.if_then(self.emit.icmp_signed(">", size, I64(0))):
+            self._copy(target, source, size)
+
+    def _copy(self, target: Value, source: Value, size: Value) -> None:
+        self.emit.external("memcpy", POINTER, [target, source, size])
 
     def _descriptor(self, table: Value, position: int) -> Value:
         return self.emit.at(table, position * ctypes.sizeof(TensorDescriptor))
@@ -111,7 +176,7 @@ class Program:
     def _size_slot(self, descriptor: Value, axis: int) -> Value:
         return self.emit.at(descriptor, TensorDescriptor.shape.offset + 8 * axis)
 
-    def _fail_if(self, condition: Value, message: str, values: Sequence[Value] = ()) -> None:
+    def fail_if(self, condition: Value, message: str, values: Sequence[Value] = ()) -> None:
         """Each of the message's last `{}`s takes one of the values, which are i64s and C strings."""
         emit = self.emit
         first, *pieces = message.replace("%", "%%").rsplit("{}", len(values))
@@ -130,9 +195,9 @@ class Program:
             emit.sext(emit.get_field(descriptor, x, I32), I64) for x in (TensorDescriptor.dtype, TensorDescriptor.rank)
         )
         wrong_type = emit.icmp_signed("!=", code, I64(declared.dtype.value))
-        self._fail_if(wrong_type, f"input {name!r} must be {declared.dtype}, but it is {{}}", [self._dtype_name(code)])
+        self.fail_if(wrong_type, f"input {name!r} must be {declared.dtype}, but it is {{}}", [self._dtype_name(code)])
         wanted = f"input {name!r} must have rank {declared.rank}, as in {format_shape(declared.shape)}"
-        self._fail_if(emit.icmp_signed("!=", rank, I64(declared.rank)), wanted + ", but it has rank {}", [rank])
+        self.fail_if(emit.icmp_signed("!=", rank, I64(declared.rank)), wanted + ", but it has rank {}", [rank])
         return emit.get_field(descriptor, TensorDescriptor.data, POINTER)
 
     def _dtype_name(self, code: Value) -> Value:
@@ -144,47 +209,50 @@ class Program:
         row = emit.intrinsic("umin", [code, I64(max(known) + 1)])
         return emit.at(emit.module.globals["dtype_names"], emit.mul(row, I64(width)))
 
-    def _allocate(self, size: Value, what: str) -> Value:
+    def allocate(self, size: Value, what: str) -> Value:
         emit = self.emit
         allocate = emit.get_field(self.services, Services.allocate, POINTER)
         memory = emit.call_pointer(allocate, POINTER, [I64(ALIGNMENT), self._size_to_ask_for(size)])
-        self._fail_if(
-            emit.icmp_unsigned("==", memory, POINTER(None)), f"out of memory: {what} needs {{}} bytes", [size]
-        )
+        self.fail_if(emit.icmp_unsigned("==", memory, POINTER(None)), f"out of memory: {what} needs {{}} bytes", [size])
         return memory
 
     def _size_to_ask_for(self, size: Value) -> Value:
         """`aligned_alloc` wants a multiple of the alignment, and may give no pointer for 0."""
         return self.emit.and_(self.emit.add(size, I64(ALIGNMENT)), I64(-ALIGNMENT))
 
-    def _release(self, memory: Value) -> None:
+    def release(self, memory: Value) -> None:
         self.emit.call_pointer(self.emit.get_field(self.services, Services.release, POINTER), VOID, [memory])
 
     def _byte_count(self, size: Dim, what: str) -> Value:
         count = self.sizes(size)
-        self._fail_if(self.sizes.overflowed, f"the inputs' sizes make {what} too large to address")
+        self.fail_if(self.sizes.overflowed, f"the inputs' sizes make {what} too large to address")
         return count
 
-    def _output(self, op: host.OutputOp) -> Value:
+    def _describe_output(self, op: host.OutputOp | host.PromiseOp) -> Value:
+        """Gives its size in bytes."""
         emit, declared, what = self.emit, type_of(op.result), f"output {op.title.data!r}"
         descriptor = self._descriptor(self.outputs, op.position.data)
         for axis, size in enumerate(declared.shape):
             emit.store(self.sizes(size), self._size_slot(descriptor, axis))
-        size = self._byte_count(declared.size * declared.dtype.itemsize, what)
-        with self._in_mode(OutputMode.ALLOCATE):
-            emit.set_field(descriptor, TensorDescriptor.data, self._allocate(size, what))
+        size = self._byte_count(_bytes_in(op.result), what)
         emit.set_field(descriptor, TensorDescriptor.dtype, I32(declared.dtype.value))
         emit.set_field(descriptor, TensorDescriptor.rank, I32(declared.rank))
+        return size
+
+    def _output(self, op: host.OutputOp) -> Value:
+        emit, size, descriptor = self.emit, self._describe_output(op), self._descriptor(self.outputs, op.position.data)
+        with self._in_mode(OutputMode.ALLOCATE):
+            emit.set_field(descriptor, TensorDescriptor.data, self.allocate(size, f"output {op.title.data!r}"))
         return emit.get_field(descriptor, TensorDescriptor.data, POINTER)
 
     def _reserve_workspace(self, size: Dim) -> None:
         emit, state = self.emit, self.state
         needed = self._byte_count(size, "the workspace")
         with emit.if_then(emit.icmp_signed(">", needed, emit.get_field(state, CallState.workspace_bytes))):
-            self._release(emit.get_field(state, CallState.workspace, POINTER))
+            self.release(emit.get_field(state, CallState.workspace, POINTER))
             emit.set_field(state, CallState.workspace, POINTER(None))
             emit.set_field(state, CallState.workspace_bytes, I64(0))
-            emit.set_field(state, CallState.workspace, self._allocate(needed, "the workspace"))
+            emit.set_field(state, CallState.workspace, self.allocate(needed, "the workspace"))
             emit.set_field(state, CallState.workspace_bytes, needed)
         self.workspace = emit.get_field(state, CallState.workspace, POINTER)
 
@@ -210,5 +278,6 @@ class Program:
         emit = self.emit
         for number, (message, showing) in enumerate(zip(op.get("checks") or (), op.get("showing") or (), strict=True)):
             failed = emit.icmp_signed("==", emit.get_field(self.state, CallState.failed_check), I64(first + number + 1))
-            offending = {parameter(0): emit.get_field(self.state, CallState.failed_value)}
-            self._fail_if(failed, message, [*map(Expressions(emit, self.sizes.values | offending), showing.results)])
+            values: dict[Atom, Value] = {symbol: self.sizes(symbol.expr) for symbol in symbols_of(*showing.results)}
+            values[parameter(0)] = emit.get_field(self.state, CallState.failed_value)
+            self.fail_if(failed, message, [*map(Expressions(emit, values), showing.results)])

@@ -43,6 +43,8 @@ class Port:
     shape: tuple[int | str, ...]
     is_buffer: bool = False
     default: Array | None = None
+    from_data: bool = False  # One of an output's sizes depends on the inputs' elements.
+    is_bounded: bool = True  # Their shapes limit it.
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class DeviceCode:
     ptx: str
     entry_names: tuple[str, ...]
     has_checks: bool
+    reads_back: str = ""  # The first op that makes the host wait for data, if there is one.
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from xdsl.dialects import scf
@@ -63,19 +64,29 @@ def build_artifact(
 
     module, code = compile_source(source, target, pipeline, verify_each=verify_each, before_pass=watch)
     program = host.program_of(module)
-    ops = list(program.block.ops)
+    ops = list(program.walk())
+    bounded = {op.position.data for op in ops if isinstance(op, host.PromiseOp)}
+    outputs = {op.position.data: op for op in ops if isinstance(op, host.OutputOp)}
+    late = program.late_outputs
     return Artifact(
         target=target,
         object_file=code.object_file(),
-        device_code=DeviceCode(code.ptx, tuple(code.entry_names), code.has_checks) if target.is_gpu else None,
-        constants=[op.data.data.storage for op in constants_of(program)],
+        device_code=_device_code(code) if target.is_gpu else None,
+        constants=[constant.storage for constant in constants_of(program)],
         inputs=[_port(op) for op in ops if isinstance(op, host.InputOp)],
-        outputs=[_port(op) for op in ops if isinstance(op, host.OutputOp)],
+        outputs=[
+            replace(_port(op), from_data=op in late, is_bounded=op not in late or position in bounded)
+            for position, op in sorted(outputs.items())
+        ],
         kernels=_kernels(module),
         steps=[KernelInfo(op.kernel.data, op.covers.data) for op in ops if isinstance(op, host.LaunchOp)],
         explanation=explanation(recording.flow, program, threads),
         work=recording.work,
     )
+
+
+def _device_code(code: Any) -> DeviceCode:
+    return DeviceCode(code.ptx, tuple(code.entry_names), code.has_checks, code.reads_back)
 
 
 def _port(op: host.InputOp | host.OutputOp) -> Port:
@@ -88,8 +99,7 @@ def _kernels(module: ModuleOp) -> list[KernelInfo]:
     launches = {title: max(_launches(code.block), 1) for title, code in kernel.kernels_of(module).items()}
     return [
         KernelInfo(op.kernel.data, op.covers.data)
-        for op in host.program_of(module).block.ops
-        if isinstance(op, host.LaunchOp)
+        for op in host.program_of(module).launches
         for _ in range(launches[op.kernel.data])
     ]
 

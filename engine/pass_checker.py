@@ -54,7 +54,7 @@ class PassChecker:
     """Watches the source's module, which the caller runs passes on."""
 
     def __init__(self, source: Source, inputs: Mapping[str, Any]) -> None:
-        if len(found := graph.functions_of(source.module)) != 1:
+        if len(found := [op for op in source.module.ops if isinstance(op, graph.FuncOp)]) != 1:
             raise FusileError(f"checking passes needs graph IR with one graph.func, but this has {len(found)}")
         self._module, self._before = source.module, source.module.clone()
         self._run_custom = LoneOps(source.custom_ops)

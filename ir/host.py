@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+import itertools
+from typing import ClassVar, Self
 
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
-from xdsl.ir import Dialect
+from xdsl.ir import Dialect, Operation
 from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
@@ -18,12 +19,14 @@ from xdsl.irdl import (
 )
 from xdsl.traits import IsolatedFromAbove, NoTerminator, Pure
 
+from ..base.dtypes import DType
 from ..base.errors import FusileError
 from . import kernel
 from .assertions import AssertionOp
-from .attributes import ConstantAttr, LiteralAttr, MapsAttr, RefAttr, SizeAttr, type_of
-from .expr import Expr, Symbol, symbols_of
+from .attributes import ConstantAttr, LiteralAttr, MapsAttr, RefAttr, ShapeAttr, SizeAttr, type_of
+from .expr import Dim, Expr, Symbol, symbols_of
 from .syntax import Op
+from .types import TensorType
 
 
 @irdl_op_definition
@@ -37,18 +40,37 @@ class ProgramOp(Op):
     body = region_def("single_block")
     traits = traits_def(IsolatedFromAbove(), NoTerminator())
 
+    @property
+    def launches(self) -> list[LaunchOp]:
+        return [op for op in self.walk() if isinstance(op, LaunchOp)]
+
+    @property
+    def prologue(self) -> list[Operation]:
+        """The first ops, which need only the inputs' shapes and run nothing."""
+        kinds = InputOp | BindingOp | AssertOp | ConstantOp | OutputOp | PromiseOp
+        return list(itertools.takewhile(lambda op: isinstance(op, kinds), self.block.ops))
+
+    @property
+    def late_outputs(self) -> set[Operation]:
+        """Those whose sizes come from data."""
+        return {op for op in self.walk() if isinstance(op, OutputOp)}.difference(self.prologue)
+
     def verify_(self) -> None:
         bound = set(symbols_of(kernel.THREADS))
-        for op in self.block.ops:
+        for op in self.block.walk():
             sizes = [field.data for field in op.properties.values() if isinstance(field, SizeAttr)]
             if isinstance(op, BindOp | LetOp):
                 sizes.remove(op.symbol.data)
+            if isinstance(op, AssignOp):
+                sizes += op.values.data
             if not isinstance(op, InputOp):
                 sizes += [size for value in (*op.results, *op.operands) for size in type_of(value).shape]
             unbound = [symbol.name for symbol in symbols_of(*sizes) if symbol not in bound]
             self.require(isinstance(op, BindOp) or not unbound, f"{op.name} uses {unbound} before they are bound")
             if isinstance(op, BindOp | LetOp):
                 bound.add(op.bound)
+            elif isinstance(op, SettingOp):
+                bound.update(op.bound)
 
 
 @irdl_op_definition
@@ -124,6 +146,17 @@ class OutputOp(Op):
 
 
 @irdl_op_definition
+class PromiseOp(Op):
+    """The most that an output's sizes can be, for a caller who must allocate it before they are known."""
+
+    name = "host.promise"
+    SYNTAX: ClassVar = "$position $title :"
+    position = prop_def(LiteralAttr)
+    title = prop_def(LiteralAttr)
+    result = result_def(RefAttr)
+
+
+@irdl_op_definition
 class AllocOp(Op):
     """Memory for an intermediate, before it has a place in the workspace."""
 
@@ -150,6 +183,122 @@ class SliceOp(Op):
     offset = prop_def(SizeAttr)
     result = result_def(RefAttr)
     traits = traits_def(Pure())
+
+
+@irdl_op_definition
+class CellOp(Op):
+    """Memory outside the workspace, which grows when it must. Once memory is planned, `number` says which."""
+
+    name = "host.cell"
+    SYNTAX: ClassVar = "number?$number :"
+    number = opt_prop_def(LiteralAttr)
+    result = result_def(RefAttr)
+
+    @classmethod
+    def new(cls, number: int | None = None) -> Self:
+        return cls.make([], [RefAttr.new(TensorType(DType.uint8, [0]))], number=number)
+
+    def verify_(self) -> None:
+        number = self.get("number")
+        self.require(number is None or (type(number) is int and 0 <= number < 2**24), "needs a small number")
+
+
+@irdl_op_definition
+class ResizeOp(Op):
+    """A cell's memory, with room for a tensor. If it has to grow, it loses its contents unless it is `keeping` them."""
+
+    name = "host.resize"
+    SYNTAX: ClassVar = "% keeping? :"
+    cell = operand_def(RefAttr)
+    keeping = opt_prop_def(UnitAttr)
+    result = result_def(RefAttr)
+
+    def verify_(self) -> None:
+        self.require(isinstance(self.cell.owner, CellOp), "takes a cell")
+
+
+@irdl_op_definition
+class SwapOp(Op):
+    """Give each of two cells the other's memory."""
+
+    name = "host.swap"
+    SYNTAX: ClassVar = "% , %"
+    first = operand_def(RefAttr)
+    second = operand_def(RefAttr)
+
+    def verify_(self) -> None:
+        self.require(all(isinstance(cell.owner, CellOp) for cell in self.operands), "takes cells")
+
+
+@irdl_op_definition
+class CopyOp(Op):
+    """Copy a tensor to an offset, in elements, in another."""
+
+    name = "host.copy"
+    SYNTAX: ClassVar = "% to % at $offset"
+    source = operand_def(RefAttr)
+    target = operand_def(RefAttr)
+    offset = prop_def(SizeAttr)
+
+
+class SettingOp(Op):
+    """Gives values to symbols in mid-program. They keep them until the next op that does."""
+
+    symbols = prop_def(ShapeAttr)
+
+    @property
+    def bound(self) -> list[Symbol]:
+        return [size.atom for size in self.symbols.data]
+
+    def require_symbols(self, count: Dim) -> None:
+        are_symbols = all(isinstance(size, Expr) and isinstance(size.atom, Symbol) for size in self.symbols.data)
+        self.require(are_symbols and len(self.symbols.data) == count, "needs one symbol for each value")
+
+
+@irdl_op_definition
+class AssignOp(SettingOp):
+    """Give symbols the values of expressions, all at once."""
+
+    name = "host.assign"
+    SYNTAX: ClassVar = "$symbols = $values"
+    values = prop_def(ShapeAttr)
+
+    def verify_(self) -> None:
+        self.require_symbols(len(self.values.data))
+
+
+@irdl_op_definition
+class FetchOp(SettingOp):
+    """Give symbols the elements of a tensor. On a GPU, that waits for the launches so far."""
+
+    name = "host.fetch"
+    SYNTAX: ClassVar = "$symbols = %"
+    source = operand_def(RefAttr)
+
+    def verify_(self) -> None:
+        self.require_symbols(type_of(self.source).size)
+        self.require(type_of(self.source).dtype in (DType.bool, DType.int64), "takes i1 or i64")
+
+
+class GuardedOp(Op):
+    SYNTAX: ClassVar = "$condition {}"
+    condition = prop_def(SizeAttr)
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator())
+
+
+@irdl_op_definition
+class IfOp(GuardedOp):
+    """Run the region if the condition is positive."""
+
+    name = "host.if"
+
+
+@irdl_op_definition
+class WhileOp(GuardedOp):
+    """Run the region for as long as the condition is positive."""
+
+    name = "host.while"
 
 
 @irdl_op_definition
@@ -188,5 +337,8 @@ def program_of(module: ModuleOp) -> ProgramOp:
 
 Host = Dialect(
     "host",
-    [ProgramOp, InputOp, BindOp, LetOp, AssertOp, ConstantOp, OutputOp, AllocOp, WorkspaceOp, SliceOp, LaunchOp],
-)
+    [
+        ProgramOp, InputOp, BindOp, LetOp, AssertOp, ConstantOp, OutputOp, AllocOp, WorkspaceOp, SliceOp, LaunchOp,
+        PromiseOp, CellOp, ResizeOp, SwapOp, CopyOp, AssignOp, FetchOp, IfOp, WhileOp,
+    ],
+)  # fmt: skip

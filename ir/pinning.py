@@ -56,8 +56,14 @@ def pin_input_shapes(module: ModuleOp, given: Mapping[str, Sequence[int]]) -> Mo
         return module
     function = graph.function_of(module)
     declared = {name: type_of(x).shape for name, x in zip(function.inputs.data, function.block.args, strict=True)}
-    values = pinned_symbols(declared, given)
+    substitute_symbols(module, pinned_symbols(declared, given))
+    for op in function.block.ops:  # One in a body may never be reached.
+        if isinstance(op, graph.AssertOp) and not symbols_of(op.lhs.data, op.rhs.data, *op.values.data):
+            Interpreter().run(op, [])
+    return module
 
+
+def substitute_symbols(module: ModuleOp, values: Mapping[Symbol, Dim]) -> None:
     def pinned_dims(dims: Sequence[Dim]) -> tuple[Dim, ...]:
         return tuple(substitute(dim, values) for dim in dims)
 
@@ -75,11 +81,8 @@ def pin_input_shapes(module: ModuleOp, given: Mapping[str, Sequence[int]]) -> Mo
                 return SizeAttr.new(substitute(attribute.data, values))
         return attribute
 
-    for op in function.walk():
+    for op in module.body.walk():
         op.properties = {name: pinned(attribute) for name, attribute in op.properties.items()}
         for value in [*op.results, *(argument for region in op.regions for argument in region.block.args)]:
             if isinstance(value.type, ShapedAttr):
                 Rewriter.replace_value_with_new_type(value, pinned(value.type))
-        if isinstance(op, graph.AssertOp) and not symbols_of(op.lhs.data, op.rhs.data, *op.values.data):
-            Interpreter().run(op, [])
-    return module

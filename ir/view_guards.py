@@ -9,22 +9,24 @@ from xdsl.dialects.builtin import ModuleOp
 from ..base.errors import FusileError
 from . import graph
 from .attributes import type_of
-from .expr import Dim, format_shape, minimum, proves_le, proves_lt, symbols_of
+from .expr import Dim, format_shape, minimum, proves_le, proves_lt
 from .index_map import Shape, coordinates
 from .locations import describe, inherit
+from .scopes import check_symbols
 from .symbols import solve_symbols
 
 
 def guard_views(module: ModuleOp) -> None:
     """Assert that the corners of each index map lie in its source, wherever that cannot be proved for all of it."""
-    function = graph.function_of(module)
-    bound = {step.symbol for step in solve_symbols([type_of(x).shape for x in function.block.args])}
+    inputs = graph.function_of(module).block.args
+    check_symbols(module, {step.symbol for step in solve_symbols([type_of(x).shape for x in inputs])})
+    for function in graph.functions_of(module):
+        _guard(function)
+
+
+def _guard(function: graph.Function) -> None:
     asserted: set[tuple[Dim, Dim]] = set()
     for op in list(function.block.ops):
-        sizes = [op.lhs.data, op.rhs.data, *op.values.data] if isinstance(op, graph.AssertOp) else []
-        for symbol in symbols_of(*sizes) if sizes else graph.symbols_in(op):
-            if symbol not in bound:
-                raise FusileError(f"{describe(op)}: the size {symbol.name!r} is not in the shape of any input")
         for low, high in _conditions(op):
             if (low, high) not in asserted and not proves_le(low, high):
                 asserted.add((low, high))

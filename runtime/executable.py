@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..base.abi import ENTRY_POINT, CallState, Services, TensorDescriptor
+from ..base.abi import ENTRY_POINT, CallState, Cell, Services, TensorDescriptor
 from ..base.arrays import Array, densified, is_dense
 from ..base.dtypes import DType
 from ..base.errors import FusileError
@@ -30,9 +30,12 @@ class _Call:
         self.state = CallState(ctypes.addressof(services), ctypes.addressof(constants))
         self.inputs, self.outputs = (TensorDescriptor * inputs)(), (TensorDescriptor * outputs)()
         self.run = python_function(python_entry_address(), program, self.state, self.inputs, self.outputs)
-        self._release = release
+        self._release, self._cells = release, ctypes.POINTER(Cell).from_buffer(self.state, CallState.cells.offset)
 
     def __del__(self) -> None:
+        for cell in self._cells[: self.state.cell_count]:
+            self._release(cell.memory)
+        self._release(self.state.cells)
         self._release(self.state.workspace)
 
 

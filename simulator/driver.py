@@ -36,6 +36,7 @@ class SimulatedDriver:
             self._native(self._launch_natively, c_void_p, *[c_uint] * 7, c_void_p, c_void_p, c_void_p),
             self._native(self.copy, c_void_p, c_void_p, c_size_t, c_void_p),
             self._native(self.synchronize, c_void_p),
+            self._native(self.copy, c_void_p, c_void_p, c_size_t, c_void_p),
         ]
         self.native_calls = NativeCalls(*(ctypes.cast(each, c_void_p).value or 0 for each in self._callbacks))
 

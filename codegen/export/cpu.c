@@ -59,5 +59,5 @@ int call_program(handle *model) {
 void close_device(handle *model) {
     if (model->device && model->device->forks == forks) fusile_stop_pool(&model->device->pool);
     free(model->device);
-    free(model->state.workspace);
+    release_memory(model, free);
 }

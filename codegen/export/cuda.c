@@ -149,6 +149,7 @@ int open_device(handle *model, const fusile_options *options) {
     model->services.launch = cu.LaunchKernel;
     model->services.copy_to_host = cu.MemcpyDtoHAsync;
     model->services.synchronize = cu.StreamSynchronize;
+    model->services.copy_on_device = cu.MemcpyAsync;
     model->state.functions = gpu->functions;
     model->state.stream = options->stream;
     if (CALL(Init, 0)) return 1;
@@ -173,7 +174,7 @@ int call_program(handle *model) {
 }
 
 static int release_all(handle *model) {
-    release(model->state.workspace);
+    release_memory(model, release);
     release(model->state.device_status);
     release(model->device->weights);
     return model->device->module && cu.ModuleUnload(model->device->module);

@@ -20,6 +20,13 @@ static int read_options(const fusile_options *given, fusile_options *options) {
     return 0;
 }
 
+void release_memory(handle *model, void (*release)(void *)) {
+    struct Cell *cells = model->state.cells;
+    for (int64_t i = 0; i < model->state.cell_count; i++) release(cells[i].memory);
+    free(cells);
+    release(model->state.workspace);
+}
+
 void PUBLIC(destroy)(handle *model) {
     if (!model) return;
     close_device(model);
@@ -68,5 +75,11 @@ int PUBLIC(output_shapes)(handle *model, const fusile_tensor *inputs, fusile_ten
 int PUBLIC(run)(handle *model, const fusile_tensor *inputs, fusile_tensor *outputs) {
     if (find_shapes(model, inputs, outputs) || take_outputs(model, outputs) || check_memory(model)) return 1;
     model->state.output_mode = OUTPUTS_GIVEN;
-    return call_program(model);
+    if (call_program(model)) return 1;
+    for (int i = 0; i < OUTPUT_COUNT; i++) /* A size that comes from data was only a bound so far. */
+        for (int axis = 0; axis < outputs[i].rank; axis++) {
+            int64_t size = model->tensors[INPUT_COUNT + i].shape[axis];
+            if (outputs[i].shape[axis] != size) outputs[i].shape[axis] = size;
+        }
+    return 0;
 }

@@ -55,6 +55,9 @@ void fusile_stop_pool(void *pool);
 /* errors.c. Every int result below is 0 for success, or else what `fail` gave. */
 int fail(handle *model, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
+/* interface.c. It gives back what the program keeps between calls. */
+void release_memory(handle *model, void (*release)(void *));
+
 /* arguments.c */
 int take_inputs(handle *model, const fusile_tensor *inputs);
 int take_outputs(handle *model, const fusile_tensor *outputs);

@@ -40,7 +40,7 @@ def generated_h(description: Description, target: Target, constant_count: int, k
     if description.weights_file is not None:
         values["WEIGHTS_FILE"] = _string(os.fsencode(description.weights_file))
     lines = [f"#define {name} {value}" for name, value in values.items()]
-    return "\n".join([*lines, *map(_struct, (abi.Services, abi.CallState, abi.PoolQueue, abi.Pool)), ""])
+    return "\n".join([*lines, *map(_struct, (abi.Services, abi.Cell, abi.CallState, abi.PoolQueue, abi.Pool)), ""])
 
 
 def tables_c(

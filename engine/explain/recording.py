@@ -22,8 +22,10 @@ class Recording:
         self._with_listings = with_listings
 
     def __call__(self, step: ModulePass, module: ModuleOp) -> None:
-        for function in graph.functions_of(module):
-            fusions = [op for op in function.block.ops if isinstance(op, graph.FusionOp)]
+        for function in (op for op in module.ops if isinstance(op, graph.FuncOp)):
+            fusions = [
+                op for each in graph.functions_of(module) for op in each.block.ops if isinstance(op, graph.FusionOp)
+            ]
             if not fusions or any(fusion.kernel is None for fusion in fusions):
                 continue
             self.flow, self.work = Flow(function), work_in(function)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import os
 from collections import Counter
 from collections.abc import Callable, Generator, Sequence
@@ -11,13 +12,13 @@ from contextvars import ContextVar, Token
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block, Operation, SSAValue
 
 from ...base.errors import FusileError, error_at_caller
 from ...base.limits import MAX_RANK
 from ...ir import graph
 from ...ir.attributes import BufferAttr, TensorAttr
-from ...ir.expr import symbols_of
+from ...ir.expr import Expr, Symbol, symbols_of
 from ...ir.locations import Location, located
 from ...ir.module import module_text, save_module
 from ...ir.symbols import solve_symbols
@@ -39,6 +40,10 @@ def current_graph() -> Graph:
     return found
 
 
+def block_of(value: SSAValue) -> Block | None:
+    return value.owner if isinstance(value.owner, Block) else value.owner.parent
+
+
 class Graph:
     """A function of tensors. Give it a `forward` function, or build it in a `with` block that calls `output`."""
 
@@ -56,10 +61,13 @@ class Graph:
         ]
         self._function = graph.FuncOp.make(body=Block(arg_types=attributes), title=name, inputs=names, outputs=())
         self._module = ModuleOp([self._function])
-        self._symbols = frozenset(symbols_of(*(size for declared in input_types for size in declared.shape)))
+        self._blocks = [self._function.block]  # And then those of the bodies that are being traced.
+        self._symbols = dict.fromkeys(symbols_of(*(size for declared in input_types for size in declared.shape)))
+        self._names = {symbol.name for symbol in self._symbols}  # Of all symbols and bodies, in scope or not.
+        self._subgraphs: dict[object, Any] = {}
         self._custom_ops: dict[str, Op] = {}
         self._weight_names: set[str] = set()
-        self._facts: dict[object, None] = {}  # A set that keeps its order.
+        self._facts: dict[object, Any] = {}  # What the current block has asserted, and the sizes that it has bound.
         self._location: Location | None = None
         self._imported = False  # In an imported model, sizes with different names may agree at run time.
         self._tokens: list[Token[Graph | None]] = []
@@ -101,6 +109,8 @@ class Graph:
         from .primitives import as_tensor
 
         def finish() -> None:
+            if len(self._blocks) > 1:
+                raise FusileError("a branch, a loop or a subgraph cannot finish the graph; return its values")
             titles = tuple(f"output{number}" for number in range(len(values))) if names is None else tuple(names)
             if len(titles) != len(values) or not all(isinstance(title, str) for title in titles):
                 raise FusileError(f"expected {len(values)} names, but got {names!r}")
@@ -113,6 +123,7 @@ class Graph:
                 _check_rank(f"output {title!r}", tensor.type)
             self._add(graph.OutputOp.make([tensor._ssa for tensor in tensors]))
             self._function.set("outputs", titles)
+            graph.remove_unused_bodies(self._module)
 
         with self:
             run_operation("output", finish)
@@ -133,23 +144,39 @@ class Graph:
     @contextmanager
     def _all_or_nothing(self) -> Generator[None, None, None]:
         """A function that fails leaves nothing behind, least of all a check that would fail at run time."""
-        block = self._function.block
-        last, facts = block.last_op, len(self._facts)
+        block = self._blocks[-1]
+        last, counts = block.last_op, (len(self._facts), len(self._symbols))
         try:
             yield
         except BaseException:
             while (op := block.last_op) is not None and op is not last:
                 block.erase_op(op)
-            while len(self._facts) > facts:
-                self._facts.popitem()
+            for known, count in zip((self._facts, self._symbols), counts, strict=True):
+                while len(known) > count:
+                    known.popitem()
             raise
+
+    def _new_name(self, stem: str) -> str:
+        name = next(name for n in itertools.count(len(self._names)) if (name := f"{stem}{n}") not in self._names)
+        self._names.add(name)
+        return name
+
+    def _new_symbol(self, stem: str) -> Expr:
+        """For an op of the current block to bind."""
+        self._symbols[symbol := Symbol(self._new_name(stem))] = None
+        return symbol.expr
+
+    def _sees(self, value: SSAValue) -> bool:
+        return block_of(value) in self._blocks
 
     def _add(self, op: OpT) -> OpT:
         if self._is_finished:
             raise FusileError(f"the graph {self.name!r} is finished: nothing can follow graph.output(...)")
         if self._location is not None:
             located(op, self._location)
-        self._function.block.add_op(op)
+        if not all(map(self._sees, op.operands)):
+            raise FusileError("this value was made inside a branch, a loop or a subgraph; return it from there")
+        self._blocks[-1].add_op(op)
         return op
 
 

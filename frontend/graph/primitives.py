@@ -38,6 +38,8 @@ def check_bound(*dims: Dim) -> None:
     known = current_graph()._symbols
     for symbol in symbols_of(*dims):
         if symbol not in known:
+            if symbol.name in current_graph()._names:
+                raise FusileError(f"the size {symbol.name!r} exists only inside its branch, loop or subgraph")
             hint = suggest(symbol.name, (other.name for other in known))
             raise FusileError(f"the size {symbol.name!r} is not in the shape of any input{hint}")
 

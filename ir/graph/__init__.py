@@ -8,10 +8,10 @@ from .base import GraphOp, IndexOp, YieldOp
 from .buffers import ReadOp, WriteOp
 from .control import (
     BindingOp,
-    BindOp,
     CallBodyOp,
     ControlOp,
     IfOp,
+    SizesOp,
     WhileOp,
     bodies_of,
     remove_unused_bodies,
@@ -28,7 +28,6 @@ __all__ = [
     "AnchorOp",
     "ArgsortOp",
     "AssertOp",
-    "BindOp",
     "BindingOp",
     "BodyOp",
     "CallBodyOp",
@@ -58,6 +57,7 @@ __all__ = [
     "ScanOp",
     "ScatterOp",
     "SearchOp",
+    "SizesOp",
     "UpdateOp",
     "ViewOp",
     "WhileOp",
@@ -80,7 +80,7 @@ Graph = Dialect(
     [
         FuncOp, OutputOp, YieldOp, ConstantOp, DefaultOp, AssertOp, MapOp, IndexOp, ReduceOp, ViewOp, GatherOp,
         ConcatOp, RelayoutOp, MatmulOp, ConvOp, CustomOp, UpdateOp, ReadOp, WriteOp, FusionOp,
-        BodyOp, BindOp, CallBodyOp, IfOp, WhileOp,
+        BodyOp, SizesOp, CallBodyOp, IfOp, WhileOp,
         ScanOp, ScatterOp, ArgsortOp, SearchOp,
     ],
     [TensorAttr, BufferAttr, SizeAttr, ShapeAttr, MapAttr, MapsAttr, LiteralAttr, ConstantAttr],

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import ClassVar
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
@@ -37,34 +38,58 @@ def _are_names(names: object, count: int) -> bool:
     return isinstance(names, tuple) and len(names) == count and all(isinstance(name, str) for name in names)
 
 
-@irdl_op_definition
-class FuncOp(GraphOp):
-    """A whole model. Its inputs' shapes bind the symbols."""
+class Function(GraphOp):
+    """Ops on tensors, from arguments to outputs. Graph passes work on each function of a module."""
 
-    name = "graph.func"
-    SYNTAX: ClassVar = "$title inputs $inputs outputs $outputs {} remarks?$remarks"
     title = prop_def(LiteralAttr)
-    inputs = prop_def(LiteralAttr)
-    outputs = prop_def(LiteralAttr)
     remarks = opt_prop_def(LiteralAttr)
     body = region_def("single_block")
     traits = traits_def(IsolatedFromAbove())
 
+    @property
+    def returned(self) -> list[SSAValue]:
+        return list(terminator(self.block).operands)
+
     def verify_(self) -> None:
-        end = terminator(self.block)
-        self.require(isinstance(end, OutputOp), "must end with graph.output")
-        self.require(_are_names(self.inputs.data, len(self.block.args)), "needs one name for each input")
-        self.require(_are_names(self.outputs.data, len(end.operands)), "needs one name for each output")
-        self.require(len(set(self.inputs.data)) == len(self.block.args), "two inputs have the same name")
+        self.require(isinstance(self.block.last_op, OutputOp), "must end with graph.output")
         self.require(all(isinstance(t, TensorAttr | BufferAttr) for t in self.block.arg_types), "takes tensors only")
-        self.require(all(type_of(v).layout is None for v in (*self.block.args, *end.operands)), "must be row-major")
         for op in self.block.ops:
-            self.require(isinstance(op, GraphOp), f"{op.name} is not an op on tensors")
+            self.require(isinstance(op, GraphOp) and not isinstance(op, Function), f"{op.name} is not an op on tensors")
+
+
+@irdl_op_definition
+class FuncOp(Function):
+    """A whole model. Its inputs' shapes bind the symbols."""
+
+    name = "graph.func"
+    SYNTAX: ClassVar = "$title inputs $inputs outputs $outputs {} remarks?$remarks"
+    inputs = prop_def(LiteralAttr)
+    outputs = prop_def(LiteralAttr)
+
+    def verify_(self) -> None:
+        Function.verify_(self)
+        self.require(_are_names(self.inputs.data, len(self.block.args)), "needs one name for each input")
+        self.require(_are_names(self.outputs.data, len(self.returned)), "needs one name for each output")
+        self.require(len(set(self.inputs.data)) == len(self.block.args), "two inputs have the same name")
+        self.require(all(type_of(v).layout is None for v in (*self.block.args, *self.returned)), "must be row-major")
+
+
+@irdl_op_definition
+class BodyOp(Function):
+    """What a branch, a loop or a call runs. It sees the symbols of the op that runs it, and stands before that op."""
+
+    name = "graph.body"
+    SYNTAX: ClassVar = "$title {} remarks?$remarks"
+
+    def verify_(self) -> None:
+        Function.verify_(self)
+        self.require(isinstance(self.title.data, str), "needs a name")
+        self.require(not any(isinstance(op, DefaultOp) for op in self.block.ops), "only a model's inputs have defaults")
 
 
 @irdl_op_definition
 class OutputOp(GraphOp):
-    """Ends the model with its outputs."""
+    """Ends a function with its outputs."""
 
     name = "graph.output"
     SYNTAX: ClassVar = "%..."
@@ -109,18 +134,19 @@ class DefaultOp(GraphOp):
 
 @irdl_op_definition
 class AssertOp(AssertionOp, GraphOp):
-    """A fact about sizes that could not be proved. It is checked before any kernel runs."""
+    """A fact about sizes that could not be proved. It is checked as soon as those sizes are known."""
 
     name = "graph.assert"
 
 
 def function_of(module: ModuleOp) -> FuncOp:
     """The model in a module."""
-    found = functions_of(module)
+    found = [op for op in module.ops if isinstance(op, FuncOp)]
     if len(found) != 1:
         raise FusileError(f"expected IR with one graph.func, but it has {len(found)}")
     return found[0]
 
 
-def functions_of(module: ModuleOp) -> list[FuncOp]:
-    return [op for op in module.ops if isinstance(op, FuncOp)]
+def functions_of(module: ModuleOp) -> list[Function]:
+    """The bodies, each before those that run it, and the model."""
+    return [op for op in module.ops if isinstance(op, Function)]

@@ -39,6 +39,8 @@ class Canonicalize(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in graph.functions_of(op):
             for inner in list(function.block.ops):
+                if isinstance(inner, graph.BindingOp):
+                    continue
                 if isinstance(inner, graph.GraphOp) and _replace_if_empty(inner):
                     continue
                 if isinstance(inner, graph.ViewOp):

@@ -3,8 +3,8 @@
     %v = graph.view %x ...             %v = graph.view %x ...
     graph.output %v, %x       ==>      graph.output (copy of %v), (copy of %x)
 
-That is: outputs, what is written to a buffer, views that a kernel cannot take as a prologue, and the read of a buffer
-that is still in use during or after the next write.
+That is: outputs, what is written to a buffer, views that a kernel cannot take as a prologue or that a body takes, and
+the read of a buffer that is still in use during or after the next write.
 """
 
 from __future__ import annotations
@@ -34,6 +34,9 @@ class InsertCopies(ModulePass):
                     _copy_operand(inner, 0)
                 elif isinstance(inner, graph.AnchorOp):
                     _copy_unfusable_operands(inner, kernel.kernel_named(op, inner.get("kernel")))
+                elif isinstance(inner, graph.BindingOp):
+                    for number in [n for n, operand in enumerate(inner.operands) if is_free(graph.producer(operand))]:
+                        _copy_operand(inner, number)
             _copy_outputs(terminator(function.block))
             _copy_stale_reads(function)
 
@@ -59,7 +62,7 @@ def _copy_outputs(output: Operation) -> None:
     output.operands = values
 
 
-def _copy_stale_reads(function: graph.FuncOp) -> None:
+def _copy_stale_reads(function: graph.Function) -> None:
     position = {op: number for number, op in enumerate(function.block.ops)}
     next_write: dict[SSAValue, int] = {}
     for op in reversed(position):

@@ -13,18 +13,20 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
 
 from ...base.errors import FusileError
 from ...ir import graph, host, kernel
 from ...ir.attributes import RefAttr, type_of
-from ...ir.index_map import IndexMap, parameter
-from ...ir.locations import describe, inherit, source_name
+from ...ir.data_sizes import UpperBounds
+from ...ir.expr import leaves, maximum
+from ...ir.locations import inherit
 from ...ir.structure import erase
-from ...ir.syntax import terminator
+from ...ir.types import TensorType
 from .arguments import checked_inputs
 from .scratch import hoist_scratch
+from .steps import Steps, ref_like
 
 
 @dataclass(frozen=True)
@@ -32,60 +34,40 @@ class Bufferize(ModulePass):
     name = "bufferize"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for code in kernel.kernels_of(op).values():
+        kernels, functions = kernel.kernels_of(op), graph.functions_of(op)
+        for code in kernels.values():
             hoist_scratch(code)
-        for function in graph.functions_of(op):
-            op.body.block.insert_op_before(_program(op, function), function)
+        for function in functions:
+            if isinstance(function, graph.FuncOp):
+                op.body.block.insert_op_before(_program(function, kernels), function)
+        for function in functions:
             erase(function)
 
 
-def _program(module: ModuleOp, function: graph.FuncOp) -> host.ProgramOp:
+def _program(function: graph.FuncOp, kernels: dict[str, kernel.FuncOp]) -> host.ProgramOp:
     block = Block()
-    memory: dict[SSAValue, SSAValue] = dict(zip(function.block.args, checked_inputs(block, function), strict=True))
+    steps = Steps(function, checked_inputs(block, function), block, kernels)
+    steps.check_arguments()
+    bounds = UpperBounds(function)
 
-    def add(op: Operation, origin: Operation) -> SSAValue:
-        block.add_op(inherit(op, origin))
-        return op.results[0]
+    def declare(kind: type[host.OutputOp | host.PromiseOp], position: int, ref: RefAttr, into: Block) -> SSAValue:
+        op = kind.make([], [ref], position=position, title=function.outputs.data[position])
+        into.add_op(inherit(op, graph.producer(function.returned[position]) or function))
+        return op.result
 
-    for fact in function.block.ops:
-        if isinstance(fact, graph.AssertOp):
-            fields = {name: fact.get(name) for name in ("lhs", "relation", "rhs", "values")}
-            block.add_op(inherit(host.AssertOp.make(message=f"{describe(fact)}: {fact.message.data}", **fields), fact))
-    outputs = terminator(function.block).operands
-    for position, (title, value) in enumerate(zip(function.outputs.data, outputs, strict=True)):
-        if value in memory or not isinstance(value.owner, graph.FusionOp):
-            raise FusileError(f"bufferize needs each output to be a fusion's own result, but {title!r} is not")
-        memory[value] = add(host.OutputOp.make([], [_ref(value)], position=position, title=title), value.owner)
-
-    for op in function.block.ops:
-        if isinstance(op, graph.ConstantOp):
-            memory[op.result] = add(host.ConstantOp.make([], [_ref(op.result)], data=op.data.data), op)
-        elif isinstance(op, graph.ReadOp):
-            memory[op.result] = memory[op.buffer]
-        elif isinstance(op, graph.FusionOp):
-            code = kernel.kernel_named(module, op.get("kernel"))
-            memory |= {x: add(host.AllocOp.make([], [_ref(x)]), op) for x in op.results if x not in memory}
-            arguments = [memory[value] for value in (*op.results, *op.operands)]
-            arguments += [add(host.AllocOp.make([], [each]), op) for each in code.block.arg_types[len(arguments) :]]
-            block.add_op(_launch(op, code, arguments))
-        elif not isinstance(op, graph.AssertOp | graph.DefaultOp | graph.OutputOp):
-            raise FusileError(f"{describe(op)}: bufferize needs every op in a fusion, but this {op.name} is not")
+    early: dict[int, SSAValue] = {}
+    for position, value in enumerate(function.returned):
+        if steps.bound.isdisjoint(leaves(*type_of(value).shape)):
+            early[position] = declare(host.OutputOp, position, ref_like(value), block)
+        elif (largest := _largest(type_of(value), bounds)) is not None:
+            declare(host.PromiseOp, position, RefAttr.new(largest), block)
+    steps.run(lambda position, ref, into: early.get(position) or declare(host.OutputOp, position, ref, into))
     return host.ProgramOp.make(body=block, title=function.title.data, remarks=function.get("remarks"))
 
 
-def _ref(value: SSAValue) -> RefAttr:
-    return RefAttr.new(type_of(value))
-
-
-def _launch(fusion: graph.FusionOp, code: kernel.FuncOp, arguments: list[SSAValue]) -> host.LaunchOp:
-    origins = {(op.location, source_name(op)): None for op in fusion.block.ops if not isinstance(op, graph.YieldOp)}
-    checks = [f"{describe(gather)}: index {{}} is out of range for an axis of size {{}}" for gather, _ in fusion.checks]
-    showing = [IndexMap(1, (parameter(0).expr, type_of(gather.table).shape[axis])) for gather, axis in fusion.checks]
-    launch = host.LaunchOp.make(
-        arguments,
-        kernel=fusion.get("kernel"),
-        covers=tuple(name for _, name in origins),
-        checks=(*checks, *(code.get("checks") or ())) or None,
-        showing=(*showing, *(code.get("showing") or ())) or None,
-    )
-    return inherit(launch, fusion)
+def _largest(tensor: TensorType, bounds: UpperBounds) -> TensorType | None:
+    shape = [maximum(most, 0) for most in map(bounds, tensor.shape) if most is not None]
+    try:
+        return TensorType(tensor.dtype, shape) if len(shape) == tensor.rank else None
+    except FusileError:
+        return None  # A bound that no memory could hold is as good as none.

@@ -5,22 +5,28 @@
                                             %b = host.slice at 0      if %a is dead by then
 
 Tensors that are never alive together share a slot, which is as large as the largest of them.
+
+The workspace is allocated before anything runs. So a tensor whose size comes from data, or that a branch or a loop may
+never need, goes in a cell instead. Cells are shared in the same way, and each grows when a tenant needs more.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ...base.limits import ALIGNMENT
-from ...ir import graph, host
-from ...ir.attributes import type_of
-from ...ir.expr import Dim, estimate, maximum, round_up
+from ...ir import host
+from ...ir.attributes import LiteralAttr, type_of
+from ...ir.expr import Dim, estimate, leaves, maximum, round_up
 from ...ir.structure import replace
 from ..graph.editing import insert_before
+from .lifetimes import Lifetimes, tensors_in
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,7 @@ class PlanMemory(ModulePass):
 class _Slot:
     size: Dim = 0
     busy_until: int = -1
-    tenants: list[host.AllocOp] = field(default_factory=list)
+    tenants: list[Operation] = field(default_factory=list)
 
     def fit(self, size: Dim) -> tuple[int, int]:
         """How much the slot would have to grow, then how much of it would be unused. Less is better."""
@@ -45,27 +51,46 @@ class _Slot:
 
 
 def _plan(program: host.ProgramOp) -> None:
-    position = {op: number for number, op in enumerate(program.block.ops)}
-    allocations = [op for op in position if isinstance(op, host.AllocOp)]
-    if not allocations:
+    _move_to_cells(program)
+    lifetimes = Lifetimes(program)
+    ops = list(lifetimes.position)
+    for number, slot in enumerate(_share([op for op in ops if isinstance(op, host.CellOp)], lifetimes)):
+        for cell in slot.tenants:
+            cell.properties["number"] = LiteralAttr.new(number)
+    if not (slots := _share([op for op in ops if isinstance(op, host.AllocOp)], lifetimes)):
         return
-    slots: list[_Slot] = []
-    for allocation in allocations:
-        tensor = type_of(allocation.result)
-        size = tensor.storage_size * tensor.dtype.itemsize
-        uses = [position[user] for user in graph.users(allocation.result)] or [position[allocation]]
-        free = [slot for slot in slots if slot.busy_until < min(uses)]
-        if not free:
-            slots += (free := [_Slot()])
-        slot = min(free, key=lambda slot: slot.fit(size))
-        slot.size, slot.busy_until = maximum(slot.size, size), max(uses)
-        slot.tenants.append(allocation)
-
     sizes = [round_up(slot.size, ALIGNMENT) for slot in slots]
-    first = next(op for op in position if isinstance(op, host.AllocOp | host.LaunchOp))
-    program.block.insert_op_before(host.WorkspaceOp.make(size=sum(sizes)), first)
+    program.block.insert_op_before(host.WorkspaceOp.make(size=sum(sizes)), ops[len(program.prologue)])
     offset: Dim = 0
     for slot, size in zip(slots, sizes, strict=True):
         for tenant in slot.tenants:
             replace(tenant, [insert_before(tenant, host.SliceOp.make([], tenant.result_types, offset=offset))])
         offset = offset + size
+
+
+def _move_to_cells(program: host.ProgramOp) -> None:
+    ops = list(program.block.walk())
+    changing = {symbol for op in ops if isinstance(op, host.SettingOp) for symbol in op.bound}
+    for op in ops:
+        if isinstance(op, host.AllocOp) and (op.parent is not program.block or leaves(_size(op.result)) & changing):
+            cell = insert_before(op, host.CellOp.new())
+            replace(op, [insert_before(op, host.ResizeOp.make([cell], op.result_types))])
+
+
+def _size(ref: SSAValue) -> Dim:
+    return type_of(ref).storage_size * type_of(ref).dtype.itemsize
+
+
+def _share(allocations: Sequence[Operation], lifetimes: Lifetimes) -> list[_Slot]:
+    slots: list[_Slot] = []
+    for allocation in allocations:
+        sizes = [_size(tensor) for tensor in tensors_in(allocation)]
+        size = max(map(estimate, sizes)) if isinstance(allocation, host.CellOp) else sizes[0]
+        first, last = lifetimes.of(allocation)
+        free = [slot for slot in slots if slot.busy_until < first]
+        if not free:
+            slots += (free := [_Slot()])
+        slot = min(free, key=lambda slot: slot.fit(size))
+        slot.size, slot.busy_until = maximum(slot.size, size), last
+        slot.tenants.append(allocation)
+    return slots

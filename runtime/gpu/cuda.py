@@ -31,7 +31,8 @@ class CudaDriver:
         self.shared_bytes = attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         self.memory_bytes: int = checked(cu.cuDeviceTotalMem, device)
         self._shares_managed_memory = bool(attribute("CONCURRENT_MANAGED_ACCESS"))
-        self.native_calls = NativeCalls(*map(_address, ("cuLaunchKernel", "cuMemcpyDtoHAsync", "cuStreamSynchronize")))
+        names = "cuLaunchKernel", "cuMemcpyDtoHAsync", "cuStreamSynchronize", "cuMemcpyAsync"
+        self.native_calls = NativeCalls(*map(_address, names))
         self._context = checked(cu.cuDevicePrimaryCtxRetain, device)
         self._context_address = int(self._context)
         self._capturing = threading.RLock()  # To wait for the whole context would ruin a capture.

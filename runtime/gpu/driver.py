@@ -34,6 +34,7 @@ class NativeCalls(NamedTuple):
     launch: int
     copy_to_host: int
     synchronize: int
+    copy_on_device: int
 
 
 class Driver(Protocol):

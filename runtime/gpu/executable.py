@@ -15,6 +15,7 @@ from ...base.errors import FusileError
 from ...base.limits import GPU_SCRATCH_THREADS, MAX_RANK
 from ..executable import Entry
 from ..loader import LoadedObject
+from ..services import release
 from .driver import NativeCalls, OutOfMemory
 from .gpu import Gpu, Module
 from .memory import Memory
@@ -82,13 +83,19 @@ class _Call:
         )
         self._inputs, self._outputs = (TensorDescriptor * input_count)(), (TensorDescriptor * program.output_count)()
         self._addresses = [ctypes.addressof(each) for each in (self._state, self._inputs, self._outputs)]
+        self._free = release
+
+    def __del__(self) -> None:
+        if hasattr(self, "_free"):  # The cells' own memory goes with the allocator.
+            self._free(self._state.cells)
 
     @property
-    def workspace(self) -> int | None:
-        return self._state.workspace
+    def output_addresses(self) -> set[int]:
+        return {output.data for output in self._outputs}
 
     def use(self, calls: NativeCalls) -> None:
-        self._services.launch, self._services.copy_to_host, self._services.synchronize = calls
+        for name, address in calls._asdict().items():
+            setattr(self._services, name, address)
 
     def observe_with(self, observer: int | None) -> None:
         self._services.observe = observer
@@ -130,12 +137,13 @@ class _Call:
 
 
 class GpuExecutable:
-    """Any number of threads may call it at once. `code` has the PTX, its entries, and whether it has checks."""
+    """Any number of threads may call it at once. `code` has the PTX, its entries, and what it waits for."""
 
     def __init__(
         self, gpu: Gpu, object_file: bytes, code: Any, constants: Sequence[Array], buffers: Sequence[bool], outputs: int
     ) -> None:
-        self.gpu, self.output_count, self.has_checks, self._buffers = gpu, outputs, code.has_checks, buffers
+        self.gpu, self.output_count, self._buffers = gpu, outputs, buffers
+        self.has_checks, self.reads_back = code.has_checks, code.reads_back
         self._host_code = LoadedObject(object_file, ENTRY_POINT)
         self.entry = Entry(self._host_code.address)
         handles: list[int] = []
@@ -179,15 +187,20 @@ class CapturedCall:
     """A program's launches on fixed tensors, as one CUDA graph."""
 
     def __init__(self, program: GpuExecutable, inputs: Sequence[GpuTensor]) -> None:
+        if program.reads_back:
+            raise FusileError(
+                f"cannot capture: at {program.reads_back}, the host must wait for a size or a condition that comes "
+                "from data, which a CUDA graph cannot hold; use execute"
+            )
         self._program, self._inputs, self._call = program, inputs, _Call(program, len(inputs))
         gpu, call, nothing = program.gpu, self._call, _address(_do_nothing)
         call.bind(inputs)
-        call.use(NativeCalls(nothing, nothing, nothing))
+        call.use(NativeCalls(nothing, nothing, nothing, nothing))
         call.run(gpu.stream)  # Only checks the inputs and allocates, which a capture must not do.
-        self._addresses = [address for address in call.allocator.held if address != call.workspace]
+        self._addresses = [address for address in call.allocator.held if address in call.output_addresses]
         self._outputs = call.take_outputs()
 
-        call.use(NativeCalls(gpu.driver.native_calls.launch, nothing, nothing))
+        call.use(gpu.driver.native_calls._replace(copy_to_host=nothing, synchronize=nothing))
         stream = Stream(gpu)  # The default stream cannot capture.
         gpu.driver.begin_capture(stream.handle)
         try:
@@ -195,7 +208,7 @@ class CapturedCall:
         finally:
             self._graph = gpu.driver.end_capture(stream.handle)
             gpu.when_dropped(self, partial(gpu.driver.destroy_graph, self._graph))
-        call.use(gpu.driver.native_calls._replace(launch=nothing))
+        call.use(gpu.driver.native_calls._replace(launch=nothing, copy_on_device=nothing))
 
     def _run_again(self, stream: Stream) -> None:
         self._call.allocator.again = iter(self._addresses)

@@ -34,8 +34,11 @@ class Order:
         self._after: dict[Operation, list[Operation]] = defaultdict(list)
         since_write: dict[SSAValue, list[Operation]] = defaultdict(list)
         last_write: dict[SSAValue, list[Operation]] = defaultdict(list)
+        gate: list[Operation] = []  # The latest op to bind a size from data, or to check one. Nothing may overtake it.
         for op in self.position:
-            earlier = [source for operand in op.operands if (source := graph.producer(operand))]
+            earlier = [source for operand in op.operands if (source := graph.producer(operand))] + gate
+            if (isinstance(op, graph.BindingOp) and op.bound) or (gate and isinstance(op, graph.AssertOp)):
+                gate = [op]
             if isinstance(op, graph.ReadOp):
                 earlier += last_write[op.buffer]
                 since_write[op.buffer] += [op, *final_users(op.result)]
