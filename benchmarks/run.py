@@ -6,6 +6,7 @@ import exported
 import mandelbrot
 import matmul
 import minilm
+import networks
 import numba
 import onnxruntime
 import overhead
@@ -14,6 +15,7 @@ import warm_start
 
 SUITES = {
     "minilm": minilm.run_time,
+    "networks": networks.against_onnx_runtime,
     "matmul": matmul.against_peers,
     "copied-matmul": matmul.users_copy,
     "mandelbrot": mandelbrot.against_numba,

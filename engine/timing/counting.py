@@ -79,6 +79,10 @@ def _flops(op: Operation, used: dict[SSAValue, Dim]) -> Dim:
             return 2 * op.type.size * op.depth
         case graph.MapOp():
             return sum(map(_scalar_flops, op.block.ops)) * used[op.result]
+        case graph.ScanOp() if op.type.dtype.is_float:
+            return op.type.size
+        case graph.ScatterOp() if op.type.dtype.is_float and op.combine is not None:
+            return type_of(op.updates).size
         case graph.ReduceOp():
             return sum(map(_scalar_flops, op.block.ops)) * type_of(op.inputs[0]).size
     return 0

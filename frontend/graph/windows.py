@@ -69,9 +69,9 @@ def counts_per_axis(name: str, given: Any, rank: int, least: int = 1) -> list[in
 
 
 def _pair(given: Any) -> tuple[Dim, Dim]:
-    sizes = [*map(as_dim, given if _is_list(given) else [given, given])]
-    if len(sizes) != 2:
+    if isinstance(given, str) or (_is_list(given) and len(given) != 2):
         raise FusileError(f"an axis's padding is a size or a (before, after) pair, not {given!r}")
+    sizes = [*map(as_dim, given if _is_list(given) else [given, given])]
     require_sizes(sizes)
     return sizes[0], sizes[1]
 

@@ -118,7 +118,7 @@ class Argument(Ref):
     def prefer_blocks(self, axis: int, size: Index) -> None:
         """Say that the op's vectors run along an axis, so that `size` neighbours there are best stored together.
 
-        It is a hint. Coordinates keep their meaning, and the tensor fuses as before.
+        It is a hint. Coordinates keep their meaning, and the tensor fuses as before. A pointer or `pack` overrules it.
         """
         if type(axis) is not int or not 0 <= axis < self.ndim:
             raise FusileError(f"{self._name} is {self.type}, so it has no axis {axis!r}")
@@ -126,6 +126,10 @@ class Argument(Ref):
         if dim != whole and not (isinstance(dim, int) and dim > 0 and mod(whole, dim) == 0):
             raise FusileError(f"blocks of {dim} do not divide axis {axis} of {self._name}, which is {self.type}")
         self._blocks = (axis, 0 if dim == whole else int(dim))
+
+    @property
+    def _layout_hint(self) -> tuple[int, int] | None:
+        return None if self._has_pointer or self.type.layout is not None else self._blocks
 
 
 class Output(Argument):

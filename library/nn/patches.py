@@ -28,7 +28,7 @@ class PatchProduct(Product):
         self.depth, self.columns = conv.depth, conv.outputs
         self.sum_type, self.is_packed = conv.out.dtype.accumulator, False
         # The fastest part of `k` should fill vectors. An image's three colours do not, but a row of its window may.
-        self.along_channels = lang.upper_bound(conv.inputs) >= min(lang.upper_bound(conv.window[-1]), 8)
+        self.along_channels = lang.upper_bound(conv.inputs) > min(lang.upper_bound(conv.window[-1]), 7)
         self.patch_shape = (*conv.window, conv.inputs) if self.along_channels else (conv.inputs, *conv.window)
         self.run = _longest_run(self.patch_shape[-1])
 

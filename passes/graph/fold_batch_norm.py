@@ -56,7 +56,7 @@ def _fold(conv: graph.ConvOp, maker: ConstantMaker) -> None:
             scale, shift = (scale * terms, shift * terms) if name == "multiply" else (scale / terms, shift / terms)
             continue
         shift = shift + terms if name == "add" else shift - terms
-        if (scale != 1).any():  # It ends with a shift, since scaling alone must keep the sign of a zero.
+        if end or (scale != 1).any():  # It ends with a shift, since scaling alone must keep the sign of a zero.
             end = step, scale, shift
     if end is None:
         return

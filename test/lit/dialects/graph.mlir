@@ -19,7 +19,10 @@ builtin.module {
     }
     %packed = graph.relayout %large : !graph.tensor<[4, 512], f32, [4, [16, 32]] : [16, [1, 64]]>
     %product = graph.matmul %x, %packed kernel "matmul" : !graph.tensor<[n, 512], f32>
+    %images = graph.view %x (d0, d1, d2) -> (d0, d1 * 2 + d2) : !graph.tensor<[n, 2, 2], f32>
+    %filters = graph.constant f32 [1.0, 2.0, 3.0, 4.0] : !graph.tensor<[2, 1, 2], f32>
     %low, %high = graph.custom "bounds" %x parameters [["axes", [0, -1]], ["dtype", f16], ["exact", true], ["eps", 1.0e-05], ["mode", none]] : !graph.tensor<[], f32>, !graph.tensor<[], f32>
+    %slid = graph.conv %images, %filters strides [2] dilations [1] padding [[1, 0]] groups 2 : !graph.tensor<[n, 2, 1], f32>
     %running = graph.scan %x axis 0 by "add" : !graph.tensor<[n, 4], f32>
     %order = graph.argsort %x axis 1 descending : !graph.tensor<[n, 4], i64>
     %best = graph.argsort %x axis 1 : !graph.tensor<[n, 2], i64>
