@@ -126,7 +126,7 @@ def _index_tensor(indices: Any, size: Dim) -> TensorValue:
         indices = make_constant(array)
     tensor = as_tensor(indices)
     if not tensor.dtype.is_integer:
-        hint = "; use ops.where to apply a mask" if tensor.dtype is DType.bool else ""
+        hint = "; use ops.compress to apply a mask" if tensor.dtype is DType.bool else ""
         raise FusileError(f"indices must be integers, but they are {tensor.dtype}{hint}")
     return tensor
 

@@ -112,7 +112,7 @@ class TensorValue:
     __hash__ = object.__hash__
     __neg__, __pos__ = _method("elementwise", "negative"), _method("elementwise", "positive")
     __abs__, __invert__ = _method("elementwise", "abs"), _method("elementwise", "bitwise_invert")
-    __getitem__ = _method("indexing", "getitem")
+    __getitem__ = _method("selection", "getitem")
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise error_at_caller("a tensor is immutable; use ops.where or ops.concat, or declare an input as BufferType")

@@ -17,6 +17,7 @@ _DIGIT_BITS = 8
 _DIGITS = 1 << _DIGIT_BITS
 # Up to this many keys, comparing all pairs in vectors is faster than counting digits.
 _FEW = 64
+_LEAST_ROOM = 16
 _BLOCK = 256
 
 
@@ -45,7 +46,7 @@ def radix_sort(
     lines: Any, length: Any, wanted: Any, dtype: DType, read: Callable[..., Any], write: Callable[..., None]
 ) -> None:
     """Call `write(line, rank, position)` for the `wanted` smallest of each line's keys, `read(line, position)`."""
-    threads, room = min(lines, lang.thread_count()), min(length, max(4 * wanted, _FEW))
+    threads, room = min(lines, lang.thread_count()), min(length, max(4 * wanted, _LEAST_ROOM))
     keys, positions = (lang.scratch(each, [threads, 2, room]) for each in (dtype, DType.int64))
 
     def sort_line(store: Store, line: Any) -> None:

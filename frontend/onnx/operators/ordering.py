@@ -14,7 +14,7 @@ from ..node import Node, operator
 @operator("CumSum", "CumProd")
 def accumulate(node: Node) -> TensorValue:
     x, function = node[0], scans.cumulative_sum if node.type == "CumSum" else scans.cumulative_prod
-    axis = normalize_axis(node.size(1), x.ndim)
+    axis = normalize_axis(node.number(1), x.ndim)
     flipped = [axis] if node.get("reverse", 0) else []
     totals = function(flip(x, flipped), axis, dtype=x.dtype, include_initial=bool(node.get("exclusive", 0)))
     return flip(narrow(totals, axis, 0, x.shape[axis]), flipped)

@@ -96,7 +96,7 @@ MISTAKES = {
     "x[1.0]": "an index must be an integer",
     "x[np.True_]": "an index must be an integer",
     "x[x]": "indices must be integers",
-    "x[x > 0]": "use ops.where to apply a mask",
+    "ops.take(x, x > 0, 0)": "use ops.compress to apply a mask",
     "x[::0]": "step must be a number other than 0",
     "s[::n]": "step must be a number other than 0",
     "x[0.5:]": "integer",
