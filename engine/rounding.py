@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-import ml_dtypes
 import numpy as np
 from xdsl.ir import Operation
 
@@ -56,7 +56,7 @@ class Jittery(Interpreter):
     def _pushed(self, exact: Array, error: Array | float) -> Array:
         """Move each element by about `error`, or by its own precision if that is more."""
         wide = exact.astype(np.float64)
-        least = float(ml_dtypes.finfo(exact.dtype).smallest_subnormal) * (wide != 0)
+        least = float(_finfo(exact.dtype).smallest_subnormal) * (wide != 0)
         reach = np.maximum(np.maximum(error, least), _epsilon(exact.dtype) * np.abs(wide))
         push = reach * self._rng.uniform(-2, 2, wide.shape)
         return np.where(np.isfinite(push) & (push != 0), wide + push, wide).astype(exact.dtype)
@@ -87,4 +87,10 @@ def _magnitude(array: Array) -> Array:
 
 
 def _epsilon(dtype: np.dtype[np.generic]) -> float:
-    return float(ml_dtypes.finfo(dtype).eps)
+    return float(_finfo(dtype).eps)
+
+
+def _finfo(dtype: np.dtype[np.generic]) -> Any:
+    import ml_dtypes  # It takes as long to import as the whole compiler, and `fusile-opt` seldom needs it.
+
+    return ml_dtypes.finfo(dtype)

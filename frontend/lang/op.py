@@ -143,7 +143,7 @@ class Op:
         for name, argument, output in zip(outputs.names, block.args, signature.outputs, strict=False):
             if argument.first_use is None and output.size != 0:
                 raise FusileError(f"it never stores to its output {name!r}; write {name}[index] = value")
-        hints = [isinstance(ref, Argument) and ref._layout_hint for ref in (*results, *operands)]
+        hints = [ref._layout_hint if isinstance(ref, Argument) else None for ref in (*results, *operands)]
         blocks = tuple((number, *hint) for number, hint in enumerate(hints) if hint) or None
         code = kernel.FuncOp.make(body=block, title=title, names=(*outputs.names, *inputs.names), blocks=blocks)
         return located(code, definition_of(self.name, self._function))

@@ -43,8 +43,9 @@ def conv_type(
 
 
 def _are_counts(numbers: object, length: int, least: int) -> bool:
-    is_list = isinstance(numbers, tuple) and len(numbers) == length
-    return is_list and all(type(number) is int and least <= number < MAX_TENSOR_BYTES for number in numbers)
+    if not isinstance(numbers, tuple) or len(numbers) != length:
+        return False
+    return all(type(number) is int and least <= number < MAX_TENSOR_BYTES for number in numbers)
 
 
 @irdl_op_definition

@@ -35,7 +35,7 @@ class Tiles:
         return self.block_panels * self.columns
 
     @staticmethod
-    def choose(target: Any, itemsize: int, most_depth: float, most_columns: float, run: int = 1) -> Tiles:
+    def choose(target: Any, itemsize: int, most_depth: float, most_columns: float, *, run: int = 1) -> Tiles:
         """A slice's depth is a multiple of `run`."""
         itemsize = max(itemsize, 4)
         lanes = target.lanes(itemsize)

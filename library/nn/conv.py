@@ -40,7 +40,7 @@ def conv(
         multiply_on_gpu(product)
         return
     sizes = map(lang.upper_bound, (product.depth, product.columns))
-    tiles = Tiles.choose(lang.target(), product.sum_type.itemsize, *sizes, product.run)
+    tiles = Tiles.choose(lang.target(), product.sum_type.itemsize, *sizes, run=product.run)
     if weights.is_constant:
         product.is_packed = groups == 1 or problem.outputs % tiles.columns == 0
         weights.pack(product.panels(tiles.columns if product.is_packed else max(weights.shape[0], 1)))

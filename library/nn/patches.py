@@ -40,7 +40,7 @@ class PatchProduct(Product):
         *slow, fast = lang.unravel(k, self.patch_shape)
         return (fast + further, (*slow,)) if self.along_channels else (slow[0], (*slow[1:], fast + further))
 
-    def panels(self, width: int) -> lang.Layout:
+    def panels(self, width: Any) -> lang.Layout:
         """The filters as panels of `width` columns, in which `k` counts the rows."""
         strides: Any = lang.Layout.row_major((*self.patch_shape, width)).stride
         *of_taps, of_channels = strides[:-1] if self.along_channels else (*strides[1:-1], strides[0])

@@ -61,7 +61,7 @@ class _Assignment:
         self._hints = hints
         self._wanted: dict[SSAValue, _Blocks] = {}
 
-    def run(self, function: graph.FuncOp) -> None:
+    def run(self, function: graph.Function) -> None:
         ops = list(function.block.ops)
         for op in reversed(ops):
             self._pass_back(op)

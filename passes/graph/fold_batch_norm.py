@@ -108,5 +108,6 @@ def _per_channel(value: SSAValue) -> Array | None:
 
 def _elements(value: SSAValue) -> Array | None:
     op = value.owner
-    is_known = isinstance(op, graph.ConstantOp) and op.data.data.array is not None
-    return op.data.data.elements(op.type) if is_known else None
+    if isinstance(op, graph.ConstantOp) and op.data.data.array is not None:
+        return op.data.data.elements(op.type)
+    return None
