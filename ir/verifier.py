@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.traits import IsolatedFromAbove
 from xdsl.utils.exceptions import VerifyException
 
 from . import scalar_ops
+
+_Known = dict[Operation, tuple[object, object]]  # Each op's own parts, and the ops inside it.
 
 
 def verify(module: ModuleOp) -> None:
@@ -17,33 +19,52 @@ def verify(module: ModuleOp) -> None:
 
 
 class Verifier:
-    """For one module, after each pass. Verifying costs as much as compiling, so it skips what it has seen before."""
+    """For one module, after each pass, until it fails.
+
+    Verifying costs as much as compiling. So an op is verified again only if it has changed, or an op around it or
+    inside it has, or any function's signature.
+    """
 
     def __init__(self) -> None:
         self._signatures: list[object] = []
-        self._functions: dict[Operation, list[object]] = {}
+        self._verified: _Known = {}
         self._scalar_ops: dict[Hashable, object] = {}
 
     def __call__(self, module: ModuleOp) -> None:
-        _verify_dominance(module.body.block, set())
-        signatures = [part for function in module.ops for part in _parts(function)]
-        known = self._functions if signatures == self._signatures else {}  # One function may launch another.
-        functions = {function: [part for op in function.walk() for part in _parts(op)] for function in module.ops}
-        for function, parts in functions.items():
-            if known.get(function) != parts:
-                self._verify(function)
-        module.verify(verify_nested_ops=False)
-        self._signatures, self._functions = signatures, functions
+        signatures: list[object] = [_parts(function) for function in module.ops]
+        known = self._verified if signatures == self._signatures else {}
+        self._signatures, self._verified = signatures, {}
+        changed: list[Operation] = []
+        self._visit(module, set(), known, changed)
+        for op in changed:
+            self._verify(op)
+
+    def _visit(self, op: Operation, visible: set[SSAValue], known: _Known, changed: list[Operation]) -> None:
+        """Check dominance, and list the ops to verify, each after those inside it."""
+        if not visible.issuperset(op.operands):
+            raise VerifyException(f"{op.name}: an operand is used where it is not defined")
+        parts, inside, count = _parts(op), list[Operation](), len(changed)
+        old_parts, old_inside = known.get(op, (None, None))
+        is_same = parts == old_parts
+        for block in (block for region in op.regions for block in region.blocks):
+            scope = set[SSAValue]() if op.has_trait(IsolatedFromAbove) else visible
+            scope.update(defined := list[SSAValue](block.args))
+            for inner in block.ops:
+                self._visit(inner, scope, known if is_same else {}, changed)
+                inside.append(inner)
+                defined += inner.results
+                scope.update(inner.results)
+            scope.difference_update(defined)
+        self._verified[op] = parts, inside
+        if not is_same or inside != old_inside or len(changed) > count:
+            changed.append(op)
 
     def _verify(self, op: Operation) -> None:
         if op.next_op is not None and not op.regions and not op.successors and _is_scalar_op(op):
             self._verify_scalar_op(op)
             return
-        for block in (block for region in op.regions for block in region.blocks):
-            if block.is_empty:
-                block.verify()
-            for inner in block.ops:
-                self._verify(inner)
+        for block in (block for region in op.regions for block in region.blocks if block.is_empty):
+            block.verify()
         op.verify(verify_nested_ops=False)
 
     def _verify_scalar_op(self, op: Operation) -> None:
@@ -61,22 +82,9 @@ def _is_scalar_op(op: Operation) -> bool:
 
 def _parts(op: Operation) -> list[object]:
     """All that a pass can change in an op, apart from the ops inside it."""
-    parts: list[object] = [op, op.parent, *op.operands, *op.results, *op.result_types, *op.successors]
-    parts += [*op.properties.items(), *op.attributes.items()]
+    parts: list[object] = [op.parent, op.next_op is None, *op.properties.items(), *op.attributes.items()]
+    for value in (*op.operands, *op.results):
+        parts += value, value.type
     for region in op.regions:
         parts += [region, *((block, *block.args, *block.arg_types) for block in region.blocks)]
     return parts
-
-
-def _verify_dominance(block: Block, visible: set[SSAValue]) -> None:
-    defined: list[SSAValue] = list(block.args)
-    visible.update(defined)
-    for op in block.ops:
-        if not visible.issuperset(op.operands):
-            raise VerifyException(f"{op.name}: an operand is used where it is not defined")
-        for region in op.regions:
-            for inner in region.blocks:
-                _verify_dominance(inner, set() if op.has_trait(IsolatedFromAbove) else visible)
-        defined.extend(op.results)
-        visible.update(op.results)
-    visible.difference_update(defined)

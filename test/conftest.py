@@ -1,5 +1,6 @@
 """`--device` runs the tests that compile through `support` on the simulator or on a GPU."""
 
+import gc
 import os
 import re
 import tempfile
@@ -32,6 +33,10 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("--device") != "cpu":
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("cpu_only")])
         items[:] = [item for item in items if not item.get_closest_marker("cpu_only")]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What is imported by now stays, and each full collection would walk all of it.
 
 
 @pytest.fixture(autouse=True)

@@ -16,6 +16,7 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 
 from ..base.errors import FusileError
 from ..engine.compiler import resolve_target
+from ..engine.garbage import collecting_rarely
 from ..engine.pass_checker import PassChecker
 from ..engine.pass_runner import Crash, explaining, run_pass
 from ..engine.providers import Provider
@@ -30,6 +31,7 @@ from .opt_options import chosen_passes, parse_options
 from .pass_names import KnownPasses
 
 
+@collecting_rarely()
 def _run(options: argparse.Namespace) -> None:
     known = KnownPasses(options.load)
     passes = chosen_passes(options, known)

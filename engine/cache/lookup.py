@@ -13,6 +13,7 @@ from typing import Any
 from ...base.target import Target
 from ...codegen.machine import host_target
 from ..artifact import Artifact
+from ..garbage import collecting_rarely
 from ..progress import compiling
 from .digests import target_facts, usable_store
 from .entries import decode, encode
@@ -63,7 +64,7 @@ def artifact_for(request: Request) -> Artifact:
         files = ModelFiles(Path(request.source), settings, store)
         if found := find(store, files.known_key(), request.target):
             return found
-    with compiling("loading the model"):
+    with compiling("loading the model"), collecting_rarely():
         from .compiling import compile_and_keep
 
         return compile_and_keep(request, store, files)
