@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .engine.context import DeviceContext
     from .engine.model import Model
     from .engine.session import InferenceSession
+    from .engine.torch import torch_op
     from .frontend.graph.graph import Graph
     from .frontend.graph.value import BufferValue, TensorValue
     from .ir.expr import symbol as dim
@@ -47,12 +48,13 @@ _HOMES = {
     "ops": "ops:",
     "profiling": "profiling:",
     "testing": "testing:",
+    "torch_op": "engine.torch:torch_op",
 }
 
 __all__ = [
     "CPU", "Accelerator", "BufferType", "BufferValue", "DType", "DeviceContext", "FusileError", "Graph",
     "InferenceSession", "Model", "Simulator", "Tensor", "TensorType", "TensorValue", "accelerator_count", "benchmark",
-    "dim", "lang", "library", "onnx_backend", "ops", "profiling", "testing",
+    "dim", "lang", "library", "onnx_backend", "ops", "profiling", "testing", "torch_op",
 ]  # fmt: skip
 
 

@@ -37,8 +37,9 @@ class InferenceSession:
         *,
         checked: bool = False,
     ) -> Model:
-        """Compile a `Graph`, an `onnx.ModelProto`, or a `.onnx`, `.onnxtxt` or `.mlir` file; or load an exported `.so`.
+        """Compile a `Graph`, an `onnx.ModelProto`, a `torch.export.ExportedProgram`, or a model's file.
 
+        The file is a `.onnx`, `.onnxtxt`, `.pt2` or `.mlir`, or an exported `.so`, which is loaded as it is.
         `custom_ops_path` is a Python file or package that defines ops. `input_shapes` pins symbolic sizes.
         `pipeline` replaces the passes. With `checked`, a kernel that reaches outside a tensor or leaves an output
         element unwritten makes `execute` fail, with the kernel's line. The result is kept in the compile cache.

@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ..base.errors import FusileError
 from ..frontend.graph.graph import Graph
 from ..frontend.lang.op import Op
+from ..frontend.torch.files import read_program
 from ..ir import graph, kernel
 from ..ir.module import load_module, weights_path
 from ..ir.pinning import pin_input_shapes
@@ -29,6 +30,7 @@ class Source:
 
     module: ModuleOp
     custom_ops: Mapping[str, Op] = field(default_factory=dict)
+    depends_on_process: bool = False  # Other code that is loaded had a say, so a file's digest does not decide it.
 
 
 @collecting_rarely()
@@ -48,6 +50,8 @@ def import_source(
                 if before_reading is not None:
                     before_reading(weights_path(path).name)
                 return Source(pin_input_shapes(_load_graph_ir(path), shapes))
+            if path.suffix.lower() == ".pt2":
+                return _from_pytorch(read_program(path, _define_for_pytorch), shapes)
             from ..frontend.onnx import import_file
 
             return _imported(import_file(path, shapes, before_reading))
@@ -59,10 +63,25 @@ def import_source(
         from ..frontend.onnx import import_model
 
         return _imported(import_model(source, shapes))
+    if "torch" in sys.modules and isinstance(source, sys.modules["torch"].export.ExportedProgram):
+        return _from_pytorch(source, shapes)
     raise FusileError(
-        f"cannot load a {type(source).__name__}; give a Graph, an onnx.ModelProto, or the path of a .onnx, .onnxtxt or "
-        ".mlir file"
+        f"cannot load a {type(source).__name__}; give a Graph, an onnx.ModelProto, the result of torch.export.export, "
+        "or the path of a .onnx, .onnxtxt, .pt2 or .mlir file"
     )
+
+
+def _from_pytorch(program: Any, shapes: InputShapes) -> Source:
+    from ..frontend.torch.importer import import_program, uses_only_pytorch
+
+    model = import_program(program, shapes)
+    return Source(model._module, model._custom_ops, not uses_only_pytorch(program))
+
+
+def _define_for_pytorch(name: str) -> None:
+    from .torch.eager_ops import define_named
+
+    define_named(name)
 
 
 def _imported(model: Graph) -> Source:

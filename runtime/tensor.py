@@ -41,8 +41,8 @@ class Tensor:
         if isinstance(source, Tensor):
             return source
         try:
-            # PyTorch can hold a pending negation in a flag, which its DLPack export drops.
-            plain = source.resolve_neg() if hasattr(source, "resolve_neg") else source
+            # PyTorch's export refuses a tensor that requires a gradient, and drops a pending negation.
+            plain = source.detach().resolve_neg() if hasattr(source, "resolve_neg") else source
             if (gpu := gpu_holding(plain)) is not None:
                 return borrowed_tensor(gpu, plain)
             return Tensor(dlpack.host_array(dlpack.capsule_of(plain)))

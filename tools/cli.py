@@ -42,7 +42,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"fusile {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     shared = argparse.ArgumentParser(add_help=False)
-    shared.add_argument("model", metavar="MODEL", help="a .onnx, .onnxtxt, .mlir or .so file, or script.py:graph")
+    shared.add_argument("model", metavar="MODEL", help="a .onnx, .onnxtxt, .pt2, .mlir or .so file, or script.py:graph")
     shared.add_argument("--custom-ops", metavar="PATH", help="a Python file or package that defines ops")
     shared.add_argument(
         "--shape", metavar="NAME=1x128", type=_shape, action="append", default=[], help="pin an input's shape"

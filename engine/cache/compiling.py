@@ -41,7 +41,7 @@ def compile_and_keep(request: Request, store: Store | None, files: ModelFiles | 
     # An op that is gone from the IR may still have decided a shape.
     if source.custom_ops or any(isinstance(op, graph.CallOp) for op in source.module.walk()):
         return _by_trace(request, source, passes, store)
-    key = _ir_key(request, source, passes) if files is None else files.key_after_import()
+    key = _ir_key(request, source, passes) if files is None or source.depends_on_process else files.key_after_import()
     if found := find(store, key, request.target):
         return found
     artifact = build_artifact(source, request.target, request.threads, passes)

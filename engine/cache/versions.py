@@ -15,7 +15,7 @@ from ... import base
 
 _ROOT = os.path.dirname(os.path.dirname(base.__file__))
 _FOLDERS = ("base", "codegen", "engine", "frontend", "ir", "library", "passes", "runtime")
-_PACKAGES = ("llvmlite", "ml_dtypes", "numpy", "onnx", "xdsl")
+_PACKAGES = ("llvmlite", "ml_dtypes", "numpy", "onnx", "torch", "xdsl")
 _RECORD = re.compile(rf"({'|'.join(_PACKAGES)})(-[0-9].*)?\.(dist|egg)-info", re.IGNORECASE)
 
 
