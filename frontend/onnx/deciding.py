@@ -24,7 +24,8 @@ class KnownElements:
     """Finds elements from constants and sizes, and failing that from the inputs' values.
 
     Inputs with `defaults` can always help. With `examples`, so can others, unless they look like data. `decisive`
-    collects the inputs that did help: the graph is right for those values alone.
+    collects the inputs that did help: the graph is right for those values alone. What decides only sizes, or which
+    branch runs, is left to run time unless the importer `insists`.
     """
 
     def __init__(
@@ -33,10 +34,13 @@ class KnownElements:
         defaults: dict[str, Array],
         examples: Mapping[str, Array] | None,
         decisive: dict[str, Array],
+        *,
+        insists: bool = False,
     ) -> None:
         self._inputs, self._defaults, self._examples = inputs, defaults, examples
         self._shapes = ShapeValues(through_int32=True)
-        self._decisive = decisive
+        self._decisive, self.insists = decisive, insists
+        self.has_deferred = False  # Whether anything was left to run time.
 
     def of(self, value: SSAValue) -> Array | None:
         """The elements, as numbers and sizes, unless they depend on an input's."""
@@ -44,6 +48,15 @@ class KnownElements:
 
     def before_cast(self, value: SSAValue) -> Dim | None:
         return self._shapes.before_cast(value)
+
+    def unless_data(self, value: SSAValue, *, fixes_defaults: bool) -> Array | None:
+        """The elements of a value that could also be read when the model runs."""
+        if (elements := self.of(value)) is not None:
+            return elements
+        if self.insists or (fixes_defaults and all(self._inputs.get(x) in self._defaults for x in _sources_of(value))):
+            elements = self.at_any_cost(value)
+        self.has_deferred |= elements is None
+        return elements
 
     def at_any_cost(self, value: SSAValue) -> Array | None:
         """The elements, even if inputs have to be fixed for that."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import onnx
 
@@ -45,7 +46,7 @@ def settable_inputs(model: onnx.ModelProto) -> list[str]:
 
 
 class Importer:
-    """One import. An input whose value decides a rank, an axis or a shape becomes a constant, and is put in `fixed`.
+    """One import. An input whose value decides a rank or an axis becomes a constant, and is put in `fixed`.
 
     That value is its default, or its entry in `examples`. An input that declares no rank takes its example's.
     """
@@ -61,13 +62,24 @@ class Importer:
         self._model, self._input_shapes, self._external, self._examples = model, input_shapes, external, examples
         self.fixed: dict[str, Array] = {}
         self.ranks: dict[str, int] = {}
+        self._known: KnownElements | None = None
 
     def run(self) -> Graph:
         """Building finds the inputs to fix, and is then repeated without them."""
+        try:
+            return self._run(insists=False)
+        except FusileError as error:
+            if self._known is None or not self._known.has_deferred:
+                raise
+            with suppress(FusileError):  # What was left to run time may turn out to decide a rank after all.
+                return self._run(insists=True)
+            raise error
+
+    def _run(self, *, insists: bool) -> Graph:
         while True:
             decisive: dict[str, Array] = {}
             try:
-                graph, declared = self._build(decisive)
+                graph, declared = self._build(decisive, insists)
                 if not decisive:
                     declared.warn()
                     return graph
@@ -76,7 +88,7 @@ class Importer:
                     raise
             self.fixed.update(decisive)
 
-    def _build(self, decisive: dict[str, Array]) -> tuple[Graph, DeclaredShapes]:
+    def _build(self, decisive: dict[str, Array], insists: bool) -> tuple[Graph, DeclaredShapes]:
         proto = self._model.graph
         arrays = read_initializers(proto, self._external) | self.fixed
         settable = set(settable_inputs(self._model)) - self.fixed.keys()
@@ -86,7 +98,7 @@ class Importer:
         with blaming("the model's inputs"):
             graph = Graph._for_import(proto.name or "model", types)
         names = {argument._ssa: value.name for value, argument in zip(inputs, graph.inputs, strict=True)}
-        known = KnownElements(names, defaults, self._examples, decisive)
+        known = self._known = KnownElements(names, defaults, self._examples, decisive, insists=insists)
         scope = Scope(Conversion(self._meanings, known, self._external), self._meanings.opset)
         declared = DeclaredShapes(proto)
         with graph, declared.explaining_errors():

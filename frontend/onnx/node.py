@@ -11,6 +11,7 @@ from ...base.arrays import Array
 from ...base.errors import FusileError
 from ...ir.expr import Dim, Expr
 from ..graph.value import TensorValue
+from . import data_sizes
 from .scope import Scope
 from .tensors import array_of, dtype_of
 from .values import Stored, Value
@@ -19,6 +20,7 @@ __all__ = ["OPERATORS", "NeedsValue", "Node", "array_of", "dtype_of", "operator"
 
 Converter = Callable[["Node"], Any]
 OPERATORS: dict[str, Converter] = {}
+_MOST_SIZES = 1024  # Each that is data becomes a symbol.
 
 
 def operator(*names: str) -> Callable[[Converter], Converter]:
@@ -96,15 +98,37 @@ class Node:
         """The size that an input was cast from, if that is all it is."""
         return self._known.before_cast(self[position]._ssa)
 
-    def sizes(self, position: int, attribute: str = "") -> list[Any]:
-        """An input's elements, as numbers and symbolic sizes. Older opsets have them in `attribute`."""
+    def choice(self, position: int) -> bool | None:
+        """A condition of one element, unless it is decided when the model runs."""
+        elements = self._known.unless_data(self[position]._ssa, fixes_defaults=False)
+        return None if elements is None or isinstance(elements.flat[0], Expr) else bool(elements.flat[0])
+
+    def is_data(self, position: int) -> bool:
+        """Whether an input is a short list whose elements are read when the model runs."""
+        if not self.has(position) or self.known(position) is not None:
+            return False
+        is_short = isinstance(count := self[position].size, int) and 0 < count <= _MOST_SIZES
+        return is_short and self._known.unless_data(self[position]._ssa, fixes_defaults=True) is None
+
+    def partly_known(self, position: int) -> list[Dim | None]:
+        return list(data_sizes.partly_known(self[position]._ssa, self._known.of))
+
+    def sizes(self, position: int, attribute: str = "", *, signed: bool = False) -> list[Any]:
+        """An input's elements, as numbers and symbolic sizes. Older opsets have them in `attribute`.
+
+        One that is data must not be negative when the model runs, unless they are `signed`.
+        """
         if not self.has(position):
             return list(self.get(attribute, ()))
-        elements = self._decided(position)
-        return self._sizes_from_data(position) if elements is None else elements
+        if self.is_data(position) and self[position].dtype.is_integer:
+            read = data_sizes.integers_in if signed else data_sizes.sizes_in
+            return read(self[position], self.partly_known(position))
+        if (elements := self._decided(position)) is None:
+            raise self._needs_value(position)
+        return elements
 
-    def size(self, position: int) -> Dim:
-        return self._only(position, self.sizes(position))
+    def size(self, position: int, *, signed: bool = False) -> Dim:
+        return self._only(position, self.sizes(position, signed=signed))
 
     def numbers(self, position: int, attribute: str = "") -> list[Any]:
         """Like `sizes`, for what cannot wait until the model runs: axes, steps and flags."""
@@ -122,12 +146,11 @@ class Node:
 
     def _decided(self, position: int) -> list[Any] | None:
         elements = self.known(position)
+        if elements is None and self[position].size == 0:
+            return []
         if elements is None and (elements := self._known.at_any_cost(self[position]._ssa)) is None:
             return None
         return [x if isinstance(x, Expr | int) else x.item() for x in elements.reshape(-1)]
-
-    def _sizes_from_data(self, position: int) -> list[Dim]:
-        raise self._needs_value(position)
 
     def _needs_value(self, position: int) -> NeedsValue:
         name, reason = self.input_names[position], self._known.why_unknown(self[position]._ssa)

@@ -6,6 +6,7 @@ from ....base.errors import FusileError
 from ...graph import scans, sorting
 from ...graph.primitives import normalize_axis
 from ...graph.sequences import reverse_sequences
+from ...graph.sizes import size_from
 from ...graph.value import TensorValue
 from ...graph.views import flip, moveaxis, narrow
 from ..node import Node, operator
@@ -27,7 +28,10 @@ def log_cumulative_sum_exp(node: Node) -> TensorValue:
 
 @operator("TopK")
 def top_k(node: Node) -> list[TensorValue]:
-    k = node.size(1) if node.has(1) else node.get("k")
+    if node.is_data(1):
+        k = size_from(node[1], node[0].shape[normalize_axis(node.get("axis", -1), node[0].ndim)])
+    else:
+        k = node.size(1) if node.has(1) else node.get("k")
     return list(sorting.top_k(node[0], k, axis=node.get("axis", -1), largest=bool(node.get("largest", 1))))
 
 

@@ -16,7 +16,9 @@ from ...graph import creation, indexing, views
 from ...graph.broadcasting import broadcast_shapes, stretch
 from ...graph.elementwise import astype, select, where
 from ...graph.primitives import MapRegion, make_map, make_view, normalize_axes, normalize_axis, require, require_sizes
+from ...graph.sizes import size_from
 from ...graph.value import TensorValue
+from .. import data_sizes
 from ..node import Node, dtype_of, operator
 
 
@@ -24,6 +26,7 @@ from ..node import Node, dtype_of, operator
 def constant(node: Node) -> Array:
     forms = {
         "value": None,
+        "sparse_value": None,
         "value_float": np.float32,
         "value_floats": np.float32,
         "value_int": np.int64,
@@ -32,7 +35,7 @@ def constant(node: Node) -> Array:
     for name, dtype in forms.items():
         if (value := node.get(name)) is not None:
             return np.asarray(value, dtype)
-    raise FusileError("only dense numeric constants are supported")
+    raise FusileError("only numeric constants are supported")
 
 
 @operator("ConstantOfShape")
@@ -66,6 +69,8 @@ def size(node: Node) -> TensorValue:
 @operator("Range")
 def range_(node: Node) -> TensorValue:
     dtype, stop = node[0].dtype, node.before_cast(1)
+    if any(node.is_data(position) for position in ((0, 2) if dtype.is_float and stop is not None else (0, 1, 2))):
+        return data_sizes.ranged(*node.inputs)
     if not dtype.is_float or stop is None:
         return creation.arange(node.size(0), node.size(1), node.size(2), dtype=dtype)
     # This is how `torch.arange(length, dtype=torch.float32)` is exported.
@@ -79,8 +84,12 @@ def range_(node: Node) -> TensorValue:
 
 @operator("Reshape")
 def reshape(node: Node) -> TensorValue:
-    x, sizes = node[0], node.sizes(1)
-    if not node.get("allowzero", 0):
+    x, copies_zeros = node[0], not node.get("allowzero", 0)
+    if node.is_data(1):
+        sizes = data_sizes.reshaped(x, node[1], node.partly_known(1), copies_zeros=copies_zeros)
+    else:
+        sizes = node.sizes(1)
+    if copies_zeros:
         if 0 in sizes[x.ndim :]:
             raise FusileError(f"the shape {sizes} copies a size from beyond the input's rank, {x.ndim}")
         sizes = [x.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)]
@@ -101,7 +110,7 @@ def transpose(node: Node) -> TensorValue:
 
 @operator("Squeeze")
 def squeeze(node: Node) -> TensorValue:
-    x, axes = node[0], node.sizes(1, "axes")
+    x, axes = node[0], node.numbers(1, "axes")
     if axes:
         return views.squeeze(x, axes)
     for size in x.shape:
@@ -112,7 +121,7 @@ def squeeze(node: Node) -> TensorValue:
 
 @operator("Unsqueeze")
 def unsqueeze(node: Node) -> TensorValue:
-    return views.expand_dims(node[0], node.sizes(1, "axes"))
+    return views.expand_dims(node[0], node.numbers(1, "axes"))
 
 
 @operator("Expand")
@@ -151,9 +160,11 @@ def split(node: Node) -> list[TensorValue]:
 
 @operator("Slice")
 def slice_(node: Node) -> TensorValue:
+    if any(map(node.is_data, (1, 2, 4))):
+        return _slice_by_data(node)
     x, starts, ends = node[0], node.sizes(1, "starts"), node.sizes(2, "ends")
-    axes = normalize_axes(node.sizes(3, "axes") or list(range(len(starts))), x.ndim)
-    steps = node.sizes(4) or [1] * len(starts)
+    axes = normalize_axes(node.numbers(3, "axes") or list(range(len(starts))), x.ndim)
+    steps = node.numbers(4) or [1] * len(starts)
     if not len(starts) == len(ends) == len(axes) == len(steps):
         raise FusileError("starts, ends, axes and steps must be equally long")
     key = [slice(None)] * x.ndim
@@ -164,10 +175,20 @@ def slice_(node: Node) -> TensorValue:
     return x[tuple(key)]
 
 
+def _slice_by_data(node: Node) -> TensorValue:
+    if not isinstance(count := node[1].size, int):
+        raise FusileError(f"the number of its starts must be fixed, but it is {count}")
+    axes = normalize_axes(node.numbers(3) or list(range(count)), node[0].ndim)
+    steps = node[4] if node.is_data(4) else node.numbers(4) or [1] * count
+    if not count == node[2].size == len(axes) == (steps.size if isinstance(steps, TensorValue) else len(steps)):
+        raise FusileError("starts, ends, axes and steps must be equally long")
+    return data_sizes.sliced(node[0], axes, node[1], node[2], steps)
+
+
 @operator("Pad")
 def pad(node: Node) -> TensorValue:
-    x, widths = node[0], node.sizes(1, "pads")
-    axes = normalize_axes(node.sizes(3) or None, x.ndim)
+    x, widths = node[0], node.sizes(1, "pads", signed=True)
+    axes = normalize_axes(node.numbers(3) or None, x.ndim)
     if len(widths) != 2 * len(axes):
         raise FusileError(f"it needs {2 * len(axes)} pads, but has {len(widths)}")
     mode, fill = node.get("mode", "constant"), views.reshape(node[2], ()) if node.has(2) else node.get("value", 0)
@@ -191,15 +212,22 @@ def _cropped(x: TensorValue, pads: list[tuple[Dim, Dim]]) -> TensorValue:
 
 @operator("Trilu")
 def trilu(node: Node) -> TensorValue:
-    return (creation.triu if node.get("upper", 1) else creation.tril)(node[0], k=node.size(1) if node.has(1) else 0)
+    x, is_upper = node[0], node.get("upper", 1)
+    if not node.has(1) or node.known(1) is not None or x.ndim < 2:
+        return (creation.triu if is_upper else creation.tril)(x, k=node.size(1) if node.has(1) and x.ndim > 1 else 0)
+    diagonals, k = _diagonals(*x.shape[-2:]), views.reshape(node[1], ())
+    return where(diagonals >= k if is_upper else diagonals <= k, x, False)
+
+
+def _diagonals(rows: Dim, columns: Dim) -> TensorValue:
+    return creation.arange(columns) - creation.arange(rows)[:, None]
 
 
 @operator("EyeLike")
 def eye_like(node: Node) -> TensorValue:
     if node[0].ndim != 2:
         raise FusileError(f"needs a matrix, but got {node[0].type}")
-    rows, columns = node[0].shape
-    diagonal = creation.arange(columns) - creation.arange(rows)[:, None] == node.get("k", 0)
+    diagonal = _diagonals(*node[0].shape) == node.get("k", 0)
     return astype(diagonal, dtype_of(node.get("dtype", node[0].dtype.value)))
 
 
@@ -207,7 +235,7 @@ def eye_like(node: Node) -> TensorValue:
 def one_hot(node: Node) -> TensorValue:
     require(node[2].size, "==", 2, "its values must be [off, on], but there are {}", node[2].size)
     off, on = views.reshape(node[2], [2])
-    depth = node.size(1)
+    depth = size_from(astype(node[1], DType.int64)) if node.is_data(1) else node.size(1)
     depth, indices = int(depth) if isinstance(depth, float) else depth, astype(node[0], DType.int64)
     axis = normalize_axis(node.get("axis", -1), indices.ndim + 1)
     positions = views.expand_dims(creation.arange(depth), tuple(range(1, indices.ndim + 1 - axis)))
