@@ -8,6 +8,7 @@ A result that is larger than the constants behind it, such as a broadcast, stays
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -43,12 +44,30 @@ class FoldConstants(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         maker = ConstantMaker(op)
-        for function in graph.functions_of(op):
+        functions = graph.functions_of(op)
+        controls = [inner for each in functions for inner in each.block.ops if isinstance(inner, graph.ControlOp)]
+        users = Counter(control.get(name) for control in controls for name in control.BODIES)
+        for function in reversed(functions):  # Each before the bodies that it runs.
             remove_unused(function)
             folder = _Folder(maker, function)
             for inner in list(function.block.ops):
                 folder.visit(inner)
+                if isinstance(inner, graph.ControlOp) and all(users[inner.get(name)] == 1 for name in inner.BODIES):
+                    _move_constants_inside(inner)
             remove_unused(function)
+
+
+def _move_constants_inside(control: graph.ControlOp) -> None:
+    """An operand that has become a constant can be folded further, and packed, in the bodies that only this op runs."""
+    carried, operands = control.get("carried") or 0, list(control.operands)
+    for number in reversed(range(carried, len(operands))):
+        if isinstance(constant := operands[number].owner, graph.ConstantOp):
+            del operands[number]
+            for body in control.bodies:
+                body.block.insert_op_before(copy := constant.clone(), next(iter(body.block.ops)))
+                body.block.args[number].replace_all_uses_with(copy.result)
+                body.block.erase_arg(body.block.args[number])
+    control.operands = operands
 
 
 class _Folder:

@@ -50,3 +50,26 @@ graph.func "absent_weights_stay" inputs [] outputs ["y"] () {
   }
   graph.output %y
 }
+
+// -----
+
+// What folds outside a loop is a constant inside it, unless the loop carries it.
+// CHECK-LABEL: graph.body "step" ({{[^%]*%[^%]*}}) {
+// CHECK-NEXT: graph.constant f32 [1.0, 2.0]
+// CHECK-LABEL: graph.func "into_bodies"
+// CHECK-NEXT: [[START:%.*]] = graph.constant f32 [1.0, 2.0]
+// CHECK-NEXT: graph.while 1 with [[START]] carrying 1
+graph.body "step" (%x: !graph.tensor<[2], f32>, %w: !graph.tensor<[2], f32>) {
+  %y = graph.map %x, %w : !graph.tensor<[2], f32> (%p: f32, %q: f32) {
+    %r = arith.mulf %p, %q : f32
+    graph.yield %r
+  }
+  graph.output %y
+}
+graph.func "into_bodies" inputs [] outputs ["y"] () {
+  %a = graph.constant f32 [1.0] : !graph.tensor<[1], f32>
+  %b = graph.constant f32 [2.0] : !graph.tensor<[1], f32>
+  %c = graph.concat %a, %b axis 0 : !graph.tensor<[2], f32>
+  %y = graph.while 1 with %c, %c carrying 1 counter i at_most 3 do "step" again 1 : !graph.tensor<[2], f32>
+  graph.output %y
+}
