@@ -22,7 +22,7 @@ from .recording import Recording
 
 # Names are escaped. Should one ever slip through, the browser still runs and fetches nothing.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
-_KINDS = {"anchor": "around a matmul or custom op", "rows": "row by row", "elements": "element by element"}
+_KINDS = {"anchor": "around a library or custom op", "rows": "row by row", "elements": "element by element"}
 
 
 def page(recording: Recording, module: ModuleOp, assembly: str, target: Target, threads: int) -> str:

@@ -54,7 +54,7 @@ class Grouping:
                 if (first, group) in tried:
                     yield first, *tried[first, group]
                 elif own.anchor and group.anchor:
-                    yield first, user, "a kernel is built around one matmul or custom op, and each side has its own"
+                    yield first, user, "a kernel is built around one library or custom op, and each side has its own"
                 else:
                     yield first, user, tried.get((own, group), (user, "it was already taken into another kernel"))[1]
 
