@@ -74,7 +74,7 @@ class ResizedAxis:
     def line(self, coordinates: str) -> Line:
         """For the names that ONNX gives to the ways in which the two grids lie on each other."""
         up, down = self.numerator, self.denominator
-        has_several = expr.minimum(expr.maximum(self.count - 1, 0), 1)
+        has_several = _one_if_positive(self.count - 1)
         match coordinates:
             case "asymmetric":
                 return Line(down, 0, up)
@@ -86,10 +86,18 @@ class ResizedAxis:
                 return Line(2 * down, (down - up) * has_several, 2 * up)
             case "half_pixel_symmetric":
                 return Line(2 * down, down - up + self.size * up - self.count * down, 2 * up)
-            case "tf_half_pixel_for_nn":
-                return Line(2 * down, down, 2 * up)
+            case "tf_half_pixel_for_nn":  # It must not shift the batch, or any other axis that is not scaled.
+                gap = up - down
+                is_scaled = (
+                    astype(gap != 0, DType.float64) if isinstance(gap, TensorValue) else _one_if_positive(gap * gap)
+                )
+                return Line(2 * down, down * is_scaled, 2 * up)
             case _:
                 raise FusileError(f"unknown coordinate mode {coordinates!r}")
+
+
+def _one_if_positive(dim: Dim) -> Dim:
+    return expr.minimum(expr.maximum(dim, 0), 1)
 
 
 def _simplest_fraction(scale: Any) -> Fraction:

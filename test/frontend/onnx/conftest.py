@@ -6,7 +6,7 @@ import onnx
 import onnxruntime
 import pytest
 
-from support import assert_same, load, outputs
+from support import assert_same, interpreted, load, outputs
 
 
 def _model_of(inputs, body, opset=18, **initializers):
@@ -26,17 +26,21 @@ def _model_of(inputs, body, opset=18, **initializers):
     return model
 
 
-def _matches_runtime(model, *feeds, tolerance=1e-5, **options):
-    """Compile once, compare with ONNX Runtime on each dict of inputs, and give the compiled model."""
+def _matches_runtime(model, *feeds, tolerance=1e-5, interpret=False, **options):
+    """Compile once, compare with ONNX Runtime on each dict of inputs, and give the compiled model.
+
+    `interpret` spares the compile, for wide sweeps of attributes. The inputs must then be in the model's order.
+    """
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads, settings.log_severity_level = 1, 3
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(model.SerializeToString(), settings, ["CPUExecutionProvider"])
-    compiled = load(model, **options)
+    compiled = None if interpret else load(model, **options)
     assert feeds and model.graph.output
     for feed in feeds:
-        pairs = zip(outputs(compiled, feed), session.run(None, feed), strict=True)
-        for name, (actual, expected) in zip(compiled.output_names, pairs, strict=True):
+        results = interpreted(model, *feed.values()) if interpret else outputs(compiled, feed)
+        pairs = zip(results, session.run(None, feed), strict=True)
+        for name, (actual, expected) in zip([x.name for x in model.graph.output], pairs, strict=True):
             try:
                 assert_same(actual, expected, tolerance, tolerance)
             except AssertionError as error:

@@ -44,3 +44,15 @@ def test_the_semantic_search_example_ranks_by_meaning():
     command = [sys.executable, example, "What should I feed my puppy?"]
     best = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()[0]
     assert "dogs" in best
+
+
+@pytest.mark.long
+def test_the_quantized_model_gives_the_same_embeddings():
+    """One activation that rounds the other way grows through the layers, so elements cannot be compared."""
+    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
+    model, peer = InferenceSession().load(path), onnxruntime.InferenceSession(path)
+    for size in [(1, 1), (3, 7), (2, 33), (1, 128), (8, 50)]:
+        inputs = batch_of(*size)
+        mask = inputs["attention_mask"][..., None]
+        ours, theirs = ((tokens * mask).sum(1) for tokens in (*outputs(model, inputs), *peer.run(None, inputs)))
+        assert np.all(np.vecdot(ours, theirs) > 0.99 * np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1))
