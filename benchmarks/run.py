@@ -10,6 +10,7 @@ import networks
 import numba
 import onnxruntime
 import overhead
+import scaling
 import threadpoolctl
 import warm_start
 
@@ -23,6 +24,7 @@ SUITES = {
     "warm-start": warm_start.minilm,
     "exported": exported.against_jit,
     "compile": minilm.compile_time,
+    "scaling": scaling.every_chain,
 }
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -84,6 +84,7 @@ class CheckedExpressions(Expressions):
     def __init__(self, emitter: Emitter, changing: Iterable[Symbol] = ()) -> None:
         super().__init__(emitter, {})
         self.overflowed: Value = I1(0)
+        self.readers: dict[Atom, Callable[[], Value]] = {}  # For symbols that are read from memory at each use.
         self._results: dict[Dim, Value] = {}
         self._slots: dict[Atom, Value] = {symbol: emitter.stack_slot(I64) for symbol in changing}
         self._is_in_region = False
@@ -94,6 +95,11 @@ class CheckedExpressions(Expressions):
             if self._lasts(dim):
                 self._results[dim] = value
         return value
+
+    def forget(self) -> None:
+        """What has been computed so far is computed again if it is needed."""
+        self._results.clear()
+        self.values = {atom: value for atom, value in self.values.items() if not isinstance(atom, Call)}
 
     def changes(self, *dims: Dim) -> bool:
         return any(leaf in self._slots for leaf in leaves(*dims))
@@ -115,6 +121,8 @@ class CheckedExpressions(Expressions):
     def _atom(self, atom: Atom) -> Value:
         if atom in self._slots:
             return self.emitter.load(self._slots[atom], typ=I64)
+        if atom in self.readers:
+            return self.readers[atom]()
         if isinstance(atom, Call) and atom not in self.values and not self._lasts(atom.expr):
             return self._call(atom)
         return super()._atom(atom)

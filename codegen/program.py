@@ -1,10 +1,15 @@
-"""The host program as one LLVM function, with the interface in `base.abi`."""
+"""The host program as one LLVM function, with the interface in `base.abi`.
+
+LLVM's register allocator takes time for each value and each block that it lives across. A large model has thousands of
+both, so addresses and sizes are read again where they are needed, and not kept.
+"""
 
 from __future__ import annotations
 
 import ctypes
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from xdsl.ir import Operation, SSAValue
@@ -22,6 +27,8 @@ from ..ir.locations import describe
 from .cells import Cells
 from .expressions import CheckedExpressions, Expressions
 from .llvm import I8, I32, I64, POINTER, VOID, Emitter, Value, ir
+
+_OPS_THAT_SHARE_SIZES = 256
 
 
 def constants_of(program: host.ProgramOp) -> list[Constant]:
@@ -45,19 +52,15 @@ class Program:
         changing = {symbol for op in program.walk() if isinstance(op, host.SettingOp) for symbol in op.bound}
         self.sizes, self.cells = CheckedExpressions(emit, sorted(changing)), Cells(self)
         self.sizes.values[kernel.THREADS.atom] = emit.get_field(self.services, Services.threads)  # type: ignore[index]
-        self.memory: dict[SSAValue, Value] = {}
+        self.memory: dict[SSAValue, Value] = {}  # Of cells. `_address` finds the rest.
         self.constants = {constant: number for number, constant in enumerate(constants_of(program))}
-        self.workspace: Value = None
         self.steps = itertools.count()
         self.failure = emit.append_basic_block("failure")
 
     def emit_all(self) -> None:
         emit = self.emit
-        count = sum(isinstance(op, host.OutputOp) for op in self.program.walk())
-        results = [self._descriptor(self.outputs, position) for position in range(count)]
-        with self._in_mode(OutputMode.ALLOCATE):
-            for descriptor in results:
-                emit.set_field(descriptor, TensorDescriptor.data, POINTER(None))
+        with self._each_allocated_output() as descriptor:
+            emit.set_field(descriptor, TensorDescriptor.data, POINTER(None))
         emit.set_field(self.state, CallState.failed_check, I64(0))
         prologue = self.program.prologue
         if not all(self.sizes.changes(*type_of(op.results[0]).shape) for op in self.program.late_outputs):
@@ -73,27 +76,47 @@ class Program:
         self._finish()
         emit.ret(I32(0))
         emit.position_at_end(self.failure)
-        with self._in_mode(OutputMode.ALLOCATE):
-            for descriptor in results:
-                self.release(emit.get_field(descriptor, TensorDescriptor.data, POINTER))
+        with self._each_allocated_output() as descriptor:
+            self.release(emit.get_field(descriptor, TensorDescriptor.data, POINTER))
         emit.ret(I32(1))
+
+    @contextmanager
+    def _each_allocated_output(self) -> Iterator[Value]:
+        emit, count = self.emit, sum(isinstance(op, host.OutputOp) for op in self.program.walk())
+        with self._in_mode(OutputMode.ALLOCATE), emit.counting(I64(count)) as position:
+            yield emit.at(self.outputs, emit.mul(position, I64(ctypes.sizeof(TensorDescriptor))))
 
     def _in_mode(self, mode: OutputMode) -> Any:
         emit = self.emit
         return emit.if_then(emit.icmp_signed("==", emit.get_field(self.state, CallState.output_mode), I64(mode.value)))
 
     def _emit_ops(self, ops: Iterable[Operation]) -> None:
-        for op in ops:
-            self.memory.update(zip(op.results, [self._emit_op(op)], strict=False))
+        for number, op in enumerate(ops, 1):
+            if (memory := self._emit_op(op)) is not None:
+                self.memory[op.results[0]] = memory
+            if number % _OPS_THAT_SHARE_SIZES == 0:
+                self.sizes.forget()
+
+    def _address(self, ref: SSAValue) -> Value:
+        emit = self.emit
+        match op := ref.owner:
+            case host.InputOp() | host.OutputOp():
+                table = self.inputs if isinstance(op, host.InputOp) else self.outputs
+                return emit.get_field(self._descriptor(table, op.position.data), TensorDescriptor.data, POINTER)
+            case host.ConstantOp():
+                table = emit.get_field(self.state, CallState.constants, POINTER)
+                return emit.load(emit.at(table, self.constants[op.data.data], POINTER), typ=POINTER)
+            case host.SliceOp():
+                return emit.at(emit.get_field(self.state, CallState.workspace, POINTER), self.sizes(op.offset.data))
+        return self.memory[ref]
 
     def _emit_op(self, op: Operation) -> Value:
         emit = self.emit
         match op:
             case host.InputOp():
-                return self._input(op)
+                self._check_input(op)
             case host.BindOp():
-                descriptor = self._descriptor(self.inputs, op.input.owner.get("position"))  # type: ignore[union-attr]
-                self.sizes.values[op.bound] = emit.load(self._size_slot(descriptor, op.axis.data), typ=I64)
+                self.sizes.readers[op.bound] = lambda: self._input_size(op)
             case host.LetOp():
                 self.sizes.values[op.bound] = self.sizes(op.value.data)
             case host.AssertOp():
@@ -101,20 +124,17 @@ class Program:
                 if self.sizes.changes(op.lhs.data, op.rhs.data):
                     self._require_exact()
                 self.fail_if(emit.not_(holds), op.message.data, [*map(self.sizes, op.values.data)])
-            case host.ConstantOp():
-                table = emit.get_field(self.state, CallState.constants, POINTER)
-                return emit.load(emit.at(table, self.constants[op.data.data], POINTER), typ=POINTER)
+            case host.ConstantOp() | host.SliceOp():
+                pass
             case host.OutputOp():
-                return self._output(op)
+                self._allocate_output(op)
             case host.WorkspaceOp():
                 self._reserve_workspace(op.size.data)
-            case host.SliceOp():
-                return emit.at(self.workspace, self.sizes(op.offset.data))
             case host.LaunchOp():
                 self._observe()
                 self._launch(op)
             case _:
-                return self._emit_control(op, [self.memory[operand] for operand in op.operands])
+                return self._emit_control(op, [*map(self._address, op.operands)])
         return None
 
     def _emit_control(self, op: Operation, operands: list[Value]) -> Value:
@@ -170,6 +190,10 @@ class Program:
     def _copy(self, target: Value, source: Value, size: Value) -> None:
         self.emit.external("memcpy", POINTER, [target, source, size])
 
+    def _input_size(self, op: host.BindOp) -> Value:
+        descriptor = self._descriptor(self.inputs, op.input.owner.get("position"))  # type: ignore[union-attr]
+        return self.emit.load(self._size_slot(descriptor, op.axis.data), typ=I64)
+
     def _descriptor(self, table: Value, position: int) -> Value:
         return self.emit.at(table, position * ctypes.sizeof(TensorDescriptor))
 
@@ -188,7 +212,7 @@ class Program:
             emit.external("snprintf", I32, [buffer, I64(ERROR_BYTES), emit.text(pattern), *values], fixed=3)
             emit.branch(self.failure)
 
-    def _input(self, op: host.InputOp) -> Value:
+    def _check_input(self, op: host.InputOp) -> None:
         emit, declared, name = self.emit, type_of(op.result), op.title.data
         descriptor = self._descriptor(self.inputs, op.position.data)
         code, rank = (
@@ -198,7 +222,6 @@ class Program:
         self.fail_if(wrong_type, f"input {name!r} must be {declared.dtype}, but it is {{}}", [self._dtype_name(code)])
         wanted = f"input {name!r} must have rank {declared.rank}, as in {format_shape(declared.shape)}"
         self.fail_if(emit.icmp_signed("!=", rank, I64(declared.rank)), wanted + ", but it has rank {}", [rank])
-        return emit.get_field(descriptor, TensorDescriptor.data, POINTER)
 
     def _dtype_name(self, code: Value) -> Value:
         emit, width = self.emit, 16
@@ -239,11 +262,10 @@ class Program:
         emit.set_field(descriptor, TensorDescriptor.rank, I32(declared.rank))
         return size
 
-    def _output(self, op: host.OutputOp) -> Value:
+    def _allocate_output(self, op: host.OutputOp) -> None:
         emit, size, descriptor = self.emit, self._describe_output(op), self._descriptor(self.outputs, op.position.data)
         with self._in_mode(OutputMode.ALLOCATE):
             emit.set_field(descriptor, TensorDescriptor.data, self.allocate(size, f"output {op.title.data!r}"))
-        return emit.get_field(descriptor, TensorDescriptor.data, POINTER)
 
     def _reserve_workspace(self, size: Dim) -> None:
         emit, state = self.emit, self.state
@@ -254,7 +276,6 @@ class Program:
             emit.set_field(state, CallState.workspace_bytes, I64(0))
             emit.set_field(state, CallState.workspace, self.allocate(needed, "the workspace"))
             emit.set_field(state, CallState.workspace_bytes, needed)
-        self.workspace = emit.get_field(state, CallState.workspace, POINTER)
 
     def _observe(self) -> None:
         emit = self.emit
@@ -272,7 +293,7 @@ class Program:
     def call_kernel(self, op: host.LaunchOp, *extra: Value) -> None:
         function, symbols = self.kernels[op.kernel.data]
         sizes = [self.sizes(symbol.expr) for symbol in symbols]
-        self.emit.call(function, [self.state, *(self.memory[x] for x in op.operands), *sizes, *extra])
+        self.emit.call(function, [self.state, *map(self._address, op.operands), *sizes, *extra])
 
     def report_checks(self, op: host.LaunchOp, first: int = 0) -> None:
         emit = self.emit

@@ -12,6 +12,8 @@ never need, goes in a cell instead. Cells are shared in the same way, and each g
 
 from __future__ import annotations
 
+import bisect
+import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -41,13 +43,7 @@ class PlanMemory(ModulePass):
 @dataclass
 class _Slot:
     size: Dim = 0
-    busy_until: int = -1
     tenants: list[Operation] = field(default_factory=list)
-
-    def fit(self, size: Dim) -> tuple[int, int]:
-        """How much the slot would have to grow, then how much of it would be unused. Less is better."""
-        spare = estimate(self.size) - estimate(size)
-        return max(-spare, 0), max(spare, 0)
 
 
 def _plan(program: host.ProgramOp) -> None:
@@ -82,15 +78,24 @@ def _size(ref: SSAValue) -> Dim:
 
 
 def _share(allocations: Sequence[Operation], lifetimes: Lifetimes) -> list[_Slot]:
+    """Each takes the smallest free slot that it fits in, or else the largest, which grows."""
     slots: list[_Slot] = []
-    for allocation in allocations:
+    busy: list[tuple[int, int]] = []  # A heap of each slot's last use, with its number.
+    free: list[tuple[int, int]] = []  # Each slot's estimated size, with its number, in order.
+    spans = {allocation: lifetimes.of(allocation) for allocation in allocations}
+    for allocation in sorted(allocations, key=lambda allocation: spans[allocation][0]):
         sizes = [_size(tensor) for tensor in tensors_in(allocation)]
         size = max(map(estimate, sizes)) if isinstance(allocation, host.CellOp) else sizes[0]
-        first, last = lifetimes.of(allocation)
-        free = [slot for slot in slots if slot.busy_until < first]
-        if not free:
-            slots += (free := [_Slot()])
-        slot = min(free, key=lambda slot: slot.fit(size))
-        slot.size, slot.busy_until = maximum(slot.size, size), last
-        slot.tenants.append(allocation)
+        first, last = spans[allocation]
+        while busy and busy[0][0] < first:
+            _, number = heapq.heappop(busy)
+            bisect.insort(free, (estimate(slots[number].size), number))
+        if free:
+            _, number = free.pop(bisect.bisect_left(free, (min(estimate(size), free[-1][0]), 0)))
+        else:
+            number = len(slots)
+            slots.append(_Slot())
+        slots[number].size = maximum(slots[number].size, size)
+        slots[number].tenants.append(allocation)
+        heapq.heappush(busy, (last, number))
     return slots

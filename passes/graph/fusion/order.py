@@ -15,6 +15,7 @@ from .group import Group
 Step = Group | Operation
 # Looking further for a cycle, for each op, would make compile time quadratic.
 _MOST_EDGES_FOLLOWED = 2000
+_MOST_SEARCHES_GIVEN_UP = 100  # For one op, which may have thousands of users.
 CYCLE = "another kernel must run between them"
 FAR_APART = "too many other ops lie between them"
 
@@ -30,6 +31,7 @@ class Order:
         self.position = {op: number for number, op in enumerate(block.ops)}
         self.group_of: dict[Operation, Group] = {}
         self._rank: dict[Step, tuple[int, ...]] = {op: (number,) for op, number in self.position.items()}
+        self._given_up: dict[Operation, int] = defaultdict(int)
         self._before: dict[Operation, list[Operation]] = defaultdict(list)
         self._after: dict[Operation, list[Operation]] = defaultdict(list)
         since_write: dict[SSAValue, list[Operation]] = defaultdict(list)
@@ -82,7 +84,8 @@ class Order:
 
     def refusal(self, group: Group, op: Operation) -> str | None:
         """Why a producer or a consumer of the group cannot run as part of it."""
-        found = self._in_the_way(group, op)
+        found = self._in_the_way(group, op) if self._given_up[op] < _MOST_SEARCHES_GIVEN_UP else FAR_APART
+        self._given_up[op] += found == FAR_APART
         return found if isinstance(found, str) else None
 
     def add(self, group: Group, op: Operation) -> None:
