@@ -14,6 +14,7 @@ from ...ir import graph
 from ...ir.expr import Dim, Expr
 from ...ir.index_map import Shape
 from .bodies import Body, add_bodies
+from .creation import zeros
 from .elementwise import astype
 from .graph import current_graph
 from .nests import flatten
@@ -144,12 +145,14 @@ def loop(
             if at_most is None and starts == again == 1:
                 raise FusileError("the loop never ends: its condition always holds")
             moving = [n for n, (x, y) in enumerate(zip(body.arguments, following, strict=True)) if x._ssa is not y._ssa]
-            types = [body.block.args[number].type for number in moving]
+            types: list[Any] = [body.block.args[number].type for number in moving]
             varying, length = {counter, *(changing.all or ())}, graph.trip_count(starts, again, at_most, counter)
             row_sizes = NewSizes()
             for row in rows:
                 shape = [row_sizes[x] if body.is_private(x) or _mentions(x, varying) else x for x in row.shape]
                 types.append(tensor_attr(row.dtype, (length, *shape)))
+            if length == 0 and not row_sizes and not changing:  # The body may index an axis that has no elements.
+                return first, [zeros(stack.data.shape, dtype=stack.data.dtype) for stack in types[len(moving) :]]
             body.give([*(following[number] for number in moving), *rows])
             for number, argument in enumerate(body.arguments):
                 if number not in moving:  # It is the same in every iteration, like any outer value.

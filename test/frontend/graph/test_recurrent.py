@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fusile import DType, FusileError, ops
-from support import assert_same, graph_of, interpreted, load, outputs, random_array
+from support import assert_same, graph_of, interpreted, load, outputs, random_array, run
 
 FEATURES, HIDDEN = 3, 5
 
@@ -73,6 +73,13 @@ def test_one_lstm_serves_every_length_and_batch():
     for bad in (7, -1):
         with pytest.raises(FusileError, match=r"lstm: index .* is out of range"):
             model.execute(x, start, np.int32([1, bad, 1]))
+
+
+def test_a_fixed_length_of_zero_gives_the_initial_state():
+    x, start, _ = inputs_of(0, [0, 0])
+    every, last = run(lambda x, start: ops.gru(x, *parameters_of(ops.gru), initial=start), x, start)
+    assert every.shape == (0, 2, HIDDEN)
+    assert_same(last, start)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(DType.float64, 1e-12), (DType.float16, 2e-3)], ids=str)

@@ -104,3 +104,35 @@ graph.func "layout" inputs ["x"] outputs ["y"] (%x: !graph.tensor<[4], f32>) {
 graph.func "outputs" inputs ["x"] outputs ["y"] (%x: !graph.tensor<[4], f32>) {
   graph.output %x, %x
 }
+
+// -----
+
+// CHECK: graph.scan: cannot combine int32 by logaddexp
+graph.func "scan" inputs ["x"] outputs ["y"] (%x: !graph.tensor<[4], i32>) {
+  %y = graph.scan %x axis 0 by "logaddexp" : !graph.tensor<[4], i32>
+  graph.output %y
+}
+
+// -----
+
+// CHECK: graph.scatter: needs an i64 position for each update
+graph.func "scatter" inputs ["x", "at"] outputs ["y"] (%x: !graph.tensor<[4], f32>, %at: !graph.tensor<[3], i64>) {
+  %y = graph.scatter %x, %x at %at axis 0 : !graph.tensor<[4], f32>
+  graph.output %y
+}
+
+// -----
+
+// CHECK: graph.argsort: int64[5] cannot hold positions in float32[4]
+graph.func "argsort" inputs ["x"] outputs ["y"] (%x: !graph.tensor<[4], f32>) {
+  %y = graph.argsort %x axis 0 : !graph.tensor<[5], i64>
+  graph.output %y
+}
+
+// -----
+
+// CHECK: graph.search: needs a vector of the values' dtype
+graph.func "search" inputs ["x"] outputs ["y"] (%x: !graph.tensor<[4, 1], f32>) {
+  %y = graph.search %x for %x : !graph.tensor<[4, 1], i64>
+  graph.output %y
+}
