@@ -178,7 +178,7 @@ def avg_pool(
 
     def divide(total: Scalar, region: MapRegion) -> Scalar:
         counts = [each.taps_inside(region.at, count_padding) for each in axes]
-        factors = [count if isinstance(count, int) else region.index(count).astype(total.dtype) for count in counts]
+        factors: list[Any] = [n if isinstance(n, int) else region.index(n).astype(total.dtype) for n in counts]
         return (total / functools.reduce(operator.mul, factors)).astype(x.dtype)
 
     return fold_windows(x, axes, "add", widen, divide)

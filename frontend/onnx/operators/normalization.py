@@ -22,7 +22,8 @@ def batch_normalization(node: Node) -> list[TensorValue]:
         parameters = [reshape(each, [each.size]) for each in parameters]
     scale, bias, mean, variance = parameters
     epsilon = node.get("epsilon", 1e-5)
-    if not (node.get("training_mode", 0) if node.opset >= 14 else node.output_count > 1):
+    gives_statistics = any(map(node.wants, range(1, node.output_count)))
+    if not (node.get("training_mode", 0) if node.opset >= 14 else gives_statistics):
         return [reshape(channel_norms.batch_norm(x, mean, variance, scale, bias, epsilon=epsilon), node[0].shape)]
     (wide, dtype), axes, momentum = reductions.widened(x), [0, *range(2, x.ndim)], node.get("momentum", 0.9)
     result = channel_norms.scale_channels(layer_norm(wide, axis=axes, eps=epsilon), scale, bias)

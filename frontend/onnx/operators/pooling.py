@@ -32,7 +32,7 @@ def _options(node: Node) -> dict[str, Any]:
 def max_pool(node: Node) -> list[TensorValue]:
     x, options = node[0], _options(node)
     best = pooling.max_pool(x, **options)
-    if node.output_count == 1:
+    if not node.wants(1):
         return [best]
     places = pooling.max_pool_indices(x, column_major=bool(node.get("storage_order", 0)), **options)
     starts = make_map([], best.shape, lambda r: r.index(ravel(r.at[:2], x.shape[:2]) * product(x.shape[2:])))
