@@ -22,7 +22,8 @@ from .limits import ALIGNMENT
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+FORMAT_WITHOUT_DATA_SIZES = 1  # A reader of that would take an output's bound for its size.
 DESCRIPTION_SECTION = ".fusile.description"
 WEIGHTS_SECTION = ".fusile.weights"
 

@@ -26,6 +26,9 @@ MAX_NESTED_BODIES = 24
 # The host program repeats a subgraph's launches for each call, and calls inside calls multiply.
 MAX_UNFOLDED_OPS = 1_000_000
 
+# A profile has this many of one call's launches. Only a loop makes more.
+MAX_TIMED_LAUNCHES = 2**18
+
 # Of every GPU from sm_80 on.
 WARP_SIZE = 32
 MAX_BLOCK_THREADS = 1024

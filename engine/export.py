@@ -11,6 +11,7 @@ from pathlib import Path
 from ..base.errors import FusileError
 from ..base.exported import (
     FORMAT_VERSION,
+    FORMAT_WITHOUT_DATA_SIZES,
     WEIGHTS_MAGIC,
     Description,
     ExportedKernel,
@@ -60,6 +61,12 @@ def plan_export(path: str | os.PathLike[str], target: Target, prefix: str | None
 
 
 def export(artifact: Artifact, destination: Destination, *, external_weights: bool = False) -> None:
+    for port in artifact.outputs:
+        if not port.is_bounded:
+            raise FusileError(
+                f"cannot export: output {port.name!r} has shape [{', '.join(map(str, port.shape))}], which depends on "
+                "the data and has no upper bound, so a caller in C could not allocate it; slice it to a limit"
+            )
     defaults = {port: port.default for port in artifact.inputs if port.default is not None}
     weights, count = Weights([*artifact.constants, *defaults.values()]), len(artifact.constants)
     is_external = external_weights or weights.size > MAX_LINKED_WEIGHT_BYTES
@@ -70,7 +77,7 @@ def export(artifact: Artifact, destination: Destination, *, external_weights: bo
         return ExportedPort(port.name, port.dtype.value, port.shape, port.is_buffer, *default)
 
     description = Description(
-        format=FORMAT_VERSION,
+        format=FORMAT_VERSION if any(port.from_data for port in artifact.outputs) else FORMAT_WITHOUT_DATA_SIZES,
         prefix=destination.prefix,
         target=artifact.target.name,
         device="cuda" if artifact.target.is_gpu else "cpu",

@@ -74,8 +74,7 @@ class ExportedModel(Model):
             handle = Handle(self._library, self._options)
         try:
             outputs = [_host_tensor(dtype, shape) for dtype, shape in handle.bind(tensors)]
-            handle.run(outputs)
-            return outputs
+            return [*map(_first_elements, outputs, handle.run(outputs))]
         finally:
             self._idle.append(handle)
 
@@ -90,8 +89,14 @@ class ExportedModel(Model):
             (tensor._block.write_on if port.is_buffer else tensor._block.read_on)(gpu.stream)
         for tensor in outputs:
             tensor._block.write_on(gpu.stream)
-        handle.run(outputs)
-        return [*outputs]
+        shapes = handle.run(outputs)
+        return [GpuTensor(gpu, x._memory, x.dtype, shape) for x, shape in zip(outputs, shapes, strict=True)]
+
+
+def _first_elements(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return (
+        tensor if shape == tensor.shape else Tensor(tensor._array.reshape(-1)[: math.prod(shape)].reshape(shape).copy())
+    )
 
 
 def _host_tensor(dtype: DType, shape: tuple[int, ...]) -> Tensor:

@@ -87,9 +87,13 @@ def allowed_sizes(
     preferred: Mapping[Symbol, int] | None = None,
 ) -> dict[Symbol, int]:
     """Sizes that the graph allows, if they can be found: `preferred`, from the pool, or near its own numbers."""
+    late = {symbol for op in function.block.ops if isinstance(op, graph.BindingOp) for symbol in op.bound}
     assertions = [op for op in function.block.ops if isinstance(op, graph.AssertOp)]
+    assertions = [op for op in assertions if late.isdisjoint(symbols_of(op.lhs.data, op.rhs.data, *op.values.data))]
     values = [*function.block.args, *(result for op in function.block.ops for result in op.results)]
-    shapes = {shape for value in values if symbols_of(*(shape := type_of(value).shape))}
+    shapes = {
+        shape for value in values if (used := symbols_of(*(shape := type_of(value).shape))) and late.isdisjoint(used)
+    }
 
     def is_allowed(sizes: Mapping[Symbol, int]) -> bool:
         interpreter = Interpreter(sizes)

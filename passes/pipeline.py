@@ -16,7 +16,9 @@ from .graph.block_channels import BlockChannels
 from .graph.canonicalize import Canonicalize
 from .graph.cse import Cse
 from .graph.fold_batch_norm import FoldBatchNorm
+from .graph.fold_branches import FoldBranches
 from .graph.fold_constants import FoldConstants
+from .graph.fold_weights import FoldWeights
 from .graph.form_fusions import FormFusions
 from .graph.insert_copies import InsertCopies
 from .graph.select_kernels import SelectKernels
@@ -39,6 +41,8 @@ def default_pipeline() -> Pipeline:
     return Pipeline(
         (
             FoldConstants(),
+            FoldBranches(),
+            FoldWeights(),
             SplitReductions(),
             Canonicalize(),
             Cse(),

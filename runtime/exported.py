@@ -162,12 +162,17 @@ class Handle:
             descriptor.data, descriptor.dtype = tensor.data_ptr, tensor.dtype.value
             descriptor.rank, descriptor.shape = len(tensor.shape), tensor.shape[:MAX_RANK]
         self._call(self._library.output_shapes)
+        return self._output_types()
+
+    def _output_types(self) -> list[tuple[DType, tuple[int, ...]]]:
         return [(DType(each.dtype), tuple(each.shape[: each.rank])) for each in self._outputs]
 
-    def run(self, outputs: Sequence[Tensor]) -> None:
+    def run(self, outputs: Sequence[Tensor]) -> list[tuple[int, ...]]:
+        """Gives the outputs' real shapes. Where a size comes from data, `bind` gave only a bound."""
         for descriptor, tensor in zip(self._outputs, outputs, strict=True):
             descriptor.data = tensor.data_ptr
         self._call(self._library.run)
+        return [shape for _, shape in self._output_types()]
 
     def _call(self, function: Any) -> None:
         if function(self._pointer, self._inputs, self._outputs):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from ..engine.model import Model
 from ..engine.session import InferenceSession
 from ..engine.sources import import_source
 from ..engine.starting import target_of
-from ..engine.timing.kernel_times import kernel_seconds
+from ..engine.timing.kernel_times import kernel_seconds, steps_run
 from ..engine.timing.measure import FEWEST_SAMPLES, check_timeable, measure
 from ..engine.timing.peaks import Peaks
 from ..engine.timing.report import input_lines, kernel_lines
@@ -53,7 +54,8 @@ def bench(
         yield "An exported library does not time its kernels. To see them, give the model that it was made from."
         return
     peaks = Peaks(session)
-    rows = rows_of(model._artifact, [tensor.shape for tensor in inputs.tensors], calls, peaks)
+    as_run = dataclasses.replace(model._artifact, steps=steps_run(profile))
+    rows = rows_of(as_run, [tensor.shape for tensor in inputs.tensors], calls, peaks)
     yield from kernel_lines(rows, whole, peaks)
 
 

@@ -43,6 +43,7 @@ int {prefix}_create({prefix}_model **model, const fusile_options *options);
 int {prefix}_output_shapes({prefix}_model *model, const fusile_tensor *inputs, fusile_tensor *outputs);
 
 /* The outputs must be as {prefix}_output_shapes describes them for these inputs, with memory of the caller's.
+ * Where a size depends on the data, that gave a bound, and this writes the real size: so ask again before each run.
  * No output or buffer may overlap another tensor. {finishing} */
 int {prefix}_run({prefix}_model *model, const fusile_tensor *inputs, fusile_tensor *outputs);
 

@@ -12,10 +12,11 @@ from ...ir import graph
 from ...ir.attributes import BufferAttr, type_of
 from ...ir.expr import format_shape
 from ...ir.locations import describe
-from ...ir.syntax import terminator
 from ...ir.types import TensorType
 from ...passes.graph.fusion.dataflow import is_free
 from .source_ops import SourceOp, members, source_ops
+
+_PLACES = {"then": "the first arm of", "otherwise": "the second arm of", "step": "the loop of", "callee": "the call of"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,7 @@ class Launch:
     loop: str  # Empty if the loops are an anchor's own.
     ops: list[SourceOp]
     constants: list[TensorType]
+    within: tuple[str, ...]  # The branches, loops and calls around it, outermost first.
     reads: list[Tensor] = field(default_factory=list)
     writes: list[Tensor] = field(default_factory=list)
 
@@ -74,16 +76,23 @@ class Edge:
     refusals: list[Refusal] = field(default_factory=list)
 
 
+# For each value, the tensors that it may be. A branch's result may be either arm's, and a constant is none.
+Held = dict[SSAValue, list[Tensor]]
+
+
 class Flow:
-    """Read from a function whose fusions have been outlined. It keeps none of the IR."""
+    """Read from a function whose fusions have been outlined. It keeps none of the IR.
+
+    A body's launches appear wherever it runs. What a loop's iteration passes to the next is left out.
+    """
 
     def __init__(self, function: graph.FuncOp | None) -> None:
         self.nodes: list[Node] = []  # Each comes after all that it depends on.
         self.into: dict[Node, dict[Node, Edge]] = defaultdict(dict)
         self.out_of: dict[Node, dict[Node, Edge]] = defaultdict(dict)
+        self._numbers = itertools.count(1)
         if function is not None:
             self._add_nodes(function)
-            self._add_refusals(function)
 
     @property
     def launches(self) -> list[Launch]:
@@ -101,35 +110,52 @@ class Flow:
         return found
 
     def _add_nodes(self, function: graph.FuncOp) -> None:
-        tensors: dict[SSAValue, Tensor] = {}
+        held: Held = {}
         for name, value in zip(function.inputs.data, function.block.args, strict=True):
             self.nodes.append(argument := Argument("buffer" if _is_buffer(value) else "input", name, type_of(value)))
-            tensors[value] = Tensor(argument.type, argument, argument if _is_buffer(value) else None)
+            held[value] = [Tensor(argument.type, argument, argument if _is_buffer(value) else None)]
+        self._add_launches(function, held, ())
+        for name, value in zip(function.outputs.data, function.returned, strict=True):
+            self.nodes.append(output := Argument("output", name, type_of(value)))
+            for tensor in held.get(value, ()):
+                self._connect(tensor, output)
+
+    def _add_launches(self, function: graph.Function, held: Held, within: tuple[str, ...]) -> None:
         fusions = [op for op in function.block.ops if isinstance(op, graph.FusionOp)]
         working = {describe(op) for fusion in fusions for op in members(fusion) if not is_free(op)}
-        numbers = itertools.count(1)
+        launches: list[Launch] = []
         for op in function.block.ops:
             if isinstance(op, graph.ReadOp):
-                tensors[op.result] = tensors[op.buffer]
+                held[op.result] = held[op.buffer]
             elif isinstance(op, graph.FusionOp):
-                self._add_launch(op, next(numbers), source_ops(op, working), tensors)
-        for name, value in zip(function.outputs.data, terminator(function.block).operands, strict=True):
-            self.nodes.append(output := Argument("output", name, type_of(value)))
-            if value in tensors:
-                self._connect(tensors[value], output)
+                launches.append(self._add_launch(op, source_ops(op, working), held, within))
+            elif isinstance(op, graph.ControlOp):
+                self._add_bodies(op, held, within)
+        self._add_refusals(function, dict(enumerate(launches, 1)))
 
-    def _add_launch(
-        self, fusion: graph.FusionOp, number: int, ops: list[SourceOp], tensors: dict[SSAValue, Tensor]
-    ) -> None:
-        constants = [type_of(x) for x in fusion.operands if isinstance(x.owner, graph.ConstantOp)]
-        self.nodes.append(launch := Launch(number, fusion.get("kernel"), *_loop(fusion), ops, constants))
-        for tensor in dict.fromkeys(tensors[x] for x in fusion.operands if x in tensors):
+    def _add_bodies(self, op: graph.ControlOp, held: Held, within: tuple[str, ...]) -> None:
+        after: Held = defaultdict(list)
+        for name, body in zip(op.BODIES, op.bodies, strict=True):
+            inside = {argument: held.get(x, []) for argument, x in zip(body.block.args, op.operands, strict=True)}
+            self._add_launches(body, inside, (*within, f"{_PLACES[name]} {describe(op)}"))
+            buffers = [pair for pair in zip(op.operands, body.block.args, strict=True) if _is_buffer(pair[0])]
+            for outer, inner in (*zip(op.results, body.returned, strict=True), *buffers):
+                after[outer] += [tensor for tensor in inside.get(inner, ()) if tensor not in after[outer]]
+        held.update(after)
+
+    def _add_launch(self, fusion: graph.FusionOp, ops: list[SourceOp], held: Held, within: tuple[str, ...]) -> Launch:
+        constants = [type_of(x) for x in fusion.operands if not held.get(x)]
+        launch = Launch(next(self._numbers), fusion.get("kernel"), *_loop(fusion), ops, constants, within)
+        self.nodes.append(launch)
+        for tensor in dict.fromkeys(tensor for x in fusion.operands for tensor in held.get(x, ())):
             self._connect(tensor, launch)
         overwritten = fusion.write and fusion.operands[fusion.block.args.index(fusion.write.buffer)]
-        launch.reads.extend(dict.fromkeys(tensors[x] for x in fusion.operands if x in tensors and x is not overwritten))
+        read = (tensor for x in fusion.operands if x is not overwritten for tensor in held.get(x, ()))
+        launch.reads.extend(dict.fromkeys(read))
         for value in (*fusion.results, *filter(_is_buffer, fusion.operands)):
-            tensors[value] = Tensor(type_of(value), launch, tensors[value].buffer if value in tensors else None)
-            launch.writes.append(tensors[value])
+            held[value] = [Tensor(type_of(value), launch, held[value][0].buffer if value in held else None)]
+            launch.writes.extend(held[value])
+        return launch
 
     def _connect(self, tensor: Tensor, target: Node) -> None:
         source = tensor.origin
@@ -141,8 +167,7 @@ class Flow:
             reason = "one must finish writing a buffer before the other uses it"
             edge.refusals.append(Refusal(source.ops[-1].located, target.ops[0].located, reason))
 
-    def _add_refusals(self, function: graph.FuncOp) -> None:
-        launches = {launch.number: launch for launch in self.launches}
+    def _add_refusals(self, function: graph.Function, launches: dict[int, Launch]) -> None:
         remarks = function.get("remarks")
         for remark in remarks if isinstance(remarks, tuple) else ():
             match remark:  # IR that was written by hand may remark on anything.

@@ -32,7 +32,7 @@ def constants_summary(constants: list[TensorType]) -> str:
 def layouts(program: host.ProgramOp) -> dict[str, list[int]]:
     """Each layout other than row-major, and the numbers of the launches that use it."""
     found: dict[str, list[int]] = defaultdict(list)
-    for number, launch in enumerate((op for op in program.block.ops if isinstance(op, host.LaunchOp)), 1):
+    for number, launch in enumerate(program.launches, 1):
         for value in launch.operands:
             if (tensor := type_of(value)).layout is not None:
                 when = "compile" if isinstance(value.owner, host.ConstantOp) else "run"
@@ -43,6 +43,17 @@ def layouts(program: host.ProgramOp) -> dict[str, list[int]]:
 
 def workspace(program: host.ProgramOp, threads: int) -> tuple[str, list[str]]:
     """The size in a sentence, and the size of each slot. The tensors in a slot are never alive together."""
+    sentence, slots = _planned(program, threads)
+    cells: dict[int, dict[str, None]] = defaultdict(dict)
+    for op in program.walk():
+        if isinstance(op, host.ResizeOp) and isinstance(cell := op.cell.owner, host.CellOp):
+            cells[cell.get("number")][format_dim(byte_count(type_of(op.result)))] = None
+    if cells:
+        sentence += f"; and {counted(len(cells), 'cell')}, allocated as the model runs"
+    return sentence, [*slots, *(f"a cell for {' or '.join(sizes)} bytes" for sizes in cells.values())]
+
+
+def _planned(program: host.ProgramOp, threads: int) -> tuple[str, list[str]]:
     total = sum(op.size.data for op in program.block.ops if isinstance(op, host.WorkspaceOp))
     slots: dict[Dim, Dim] = defaultdict(int)
     for op in program.block.ops:

@@ -107,6 +107,7 @@ def _kernels(flow: Flow, letters: Mapping[str, str], listings: Mapping[str, Mapp
         refusals = [each for edge in flow.into[launch].values() for each in edge.refusals]
         reads: list[Content] = [[tag("code", str(each)), " from ", _link(each.origin)] for each in launch.reads]
         facts: dict[str, list[Content]] = {
+            "Inside": [*launch.within],
             "Ops": [tag("code", op.located) for op in launch.ops],
             "Loop": [launch.loop] if launch.loop else [],
             "Reads": reads + ([constants_summary(launch.constants)] if launch.constants else []),

@@ -28,7 +28,7 @@ class Recording:
             ]
             if not fusions or any(fusion.kernel is None for fusion in fusions):
                 continue
-            self.flow, self.work = Flow(function), work_in(function)
+            self.flow, self.work = Flow(function), work_in(module)
             if self._with_listings:
                 first_use = {fusion.get("kernel"): fusion for fusion in reversed(fusions)}
                 for title, fusion in first_use.items():

@@ -34,14 +34,15 @@ def _kernels(flow: Flow) -> Iterator[str]:
         reads = [f"{each} from {_name(each.origin)}" for each in launch.reads]
         reads += [constants_summary(launch.constants)] if launch.constants else []
         writes = [f"{each}{' for ' * bool(each.users)}{', '.join(map(_name, each.users))}" for each in launch.writes]
-        for label, lines in {"ops": _ops(launch), "loop": [launch.loop], "reads": reads, "writes": writes}.items():
+        facts = {"inside": launch.within, "ops": _ops(launch), "loop": [launch.loop], "reads": reads, "writes": writes}
+        for label, lines in facts.items():
             for number, line in enumerate(filter(None, lines)):
                 yield f"    {'' if number else label:8}{line}"
 
 
 def _bare_launches(program: host.ProgramOp) -> Iterator[str]:
     """All that is known when the pipeline did not start from a graph."""
-    for number, launch in enumerate((op for op in program.block.ops if isinstance(op, host.LaunchOp)), 1):
+    for number, launch in enumerate(program.launches, 1):
         yield f"{number}. {launch.kernel.data}: {', '.join(launch.covers.data)}"
 
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from xdsl.dialects import arith
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from ...base.dtypes import DType
@@ -15,17 +16,19 @@ from ...ir.expr import Atom, Call, Dim, Expr, Symbol, leaves, minimum, product
 from ...ir.index_map import parameter
 from ...ir.scalar_table import primitive_of
 from ...ir.symbols import solve_symbols
+from ...passes.graph.weights import Weights
 from ..artifact import Work
 
 
-def work_in(function: graph.FuncOp) -> list[Work]:
-    """For each kernel of a function whose fusions have been outlined."""
-    formulas = _Formulas(function)
-    fusions = {op.get("kernel"): op for op in function.block.ops if isinstance(op, graph.FusionOp)}
-    return [_work(name, fusion, formulas) for name, fusion in fusions.items()]
+def work_in(module: ModuleOp) -> list[Work]:
+    """For each kernel of a model whose fusions have been outlined."""
+    formulas, weights = _Formulas(graph.function_of(module)), Weights(module)
+    ops = [op for function in graph.functions_of(module) for op in function.block.ops]
+    fusions = {op.get("kernel"): op for op in ops if isinstance(op, graph.FusionOp)}
+    return [_work(name, fusion, formulas, weights) for name, fusion in fusions.items()]
 
 
-def _work(name: str, fusion: graph.FusionOp, formulas: _Formulas) -> Work:
+def _work(name: str, fusion: graph.FusionOp, formulas: _Formulas, weights: Weights) -> Work:
     used, anchor = _elements_used(fusion), fusion.anchor
     read = {
         x: used[inner] * type_of(x).dtype.itemsize for x, inner in zip(fusion.operands, fusion.block.args, strict=True)
@@ -40,7 +43,7 @@ def _work(name: str, fusion: graph.FusionOp, formulas: _Formulas) -> Work:
         shapes=" @ ".join(" ".join(map(formulas, shape)) for shape in shapes),
         flops=formulas(sum(_flops(op, used) for op in fusion.block.ops)),
         bytes=formulas(sum(read.values()) + sum(type_of(x).size * type_of(x).dtype.itemsize for x in written)),
-        constant_bytes=formulas(sum(size for x, size in read.items() if isinstance(x.owner, graph.ConstantOp))),
+        constant_bytes=formulas(sum(size for x, size in read.items() if weights.is_constant(x))),
         arithmetic=_arithmetic(fusion).name,
         custom_op=anchor.op_name if isinstance(anchor, graph.CallOp) else "",
     )
@@ -121,7 +124,7 @@ class _Formulas:
     def _atom(self, atom: Atom) -> str:
         if isinstance(atom, Call):
             return _joined(atom.function, [*map(self, atom.arguments)])
-        return self._known.get(atom, "0")  # A size that no input has is reported by a later pass.
+        return self._known.get(atom, "0")  # A size that comes from data is not counted.
 
 
 def _joined(function: str, operands: list[str]) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 
@@ -13,6 +13,7 @@ import numpy as np
 from ...base.abi import Services
 from ...base.arrays import Array
 from ...base.errors import FusileError
+from ...base.limits import MAX_TIMED_LAUNCHES
 from ...codegen.machine import MachineCode, host_target
 from ...codegen.stopwatch import STOPWATCH_ENTRY_POINT, emit_stopwatch
 from ...runtime.loader import LoadedObject
@@ -36,20 +37,24 @@ class CpuSteps:
     def __init__(self) -> None:
         self._key, self._code = _stopwatch()
         self._tables: dict[int, Services] = {}
+        self._this_thread = threading.local()
         self._is_closed, self._changing = False, threading.Lock()
 
     @contextmanager
-    def timing(self, services: Services, steps: int) -> Iterator[Array]:
-        """Gives an array that the call fills with seconds and nanoseconds: before each step, and after the last."""
+    def timing(self, services: Services) -> Iterator[list[Array]]:
+        """Gives a list that gets the call's readings when it ends: one before each launch, and one after the last."""
         with self._changing:
             if not self._is_closed:
                 self._tables[id(services)], services.observe = services, self._code.address
-        readings = np.zeros((steps + 1, 2), np.int64)
-        _libc.pthread_setspecific(self._key, readings.ctypes.data)
+        if (log := getattr(self._this_thread, "log", None)) is None:
+            log = self._this_thread.log = np.zeros((MAX_TIMED_LAUNCHES + 2, 3), np.int64)
+        log[0, :2], taken = (0, len(log) - 1), list[Array]()
+        _libc.pthread_setspecific(self._key, log.ctypes.data)
         try:
-            yield readings
+            yield taken
         finally:
             _libc.pthread_setspecific(self._key, None)
+            taken.append(log[1 : 1 + log[0, 0]].copy())
 
     def close(self) -> None:
         with self._changing:
@@ -58,7 +63,6 @@ class CpuSteps:
                 services.observe = None
 
 
-def nanoseconds(readings: Array) -> list[int]:
-    """The times of the readings, up to the first that the call did not take."""
-    times = (readings[:, 0] * 10**9 + readings[:, 1]).tolist()
-    return times[: times.index(0)] if 0 in times else times
+def readings_in(log: Sequence[Array]) -> list[tuple[int, int]]:
+    """Each step that began, with its time in nanoseconds."""
+    return [(step, seconds * 10**9 + rest) for rows in log for seconds, rest, step in rows.tolist()]

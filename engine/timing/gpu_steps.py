@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from ...base.limits import MAX_TIMED_LAUNCHES
 from ...runtime.gpu.executable import GpuExecutable
 from ...runtime.gpu.gpu import Gpu
 from ...runtime.gpu.streams import Mark, Stream
@@ -46,6 +47,7 @@ class GpuCall:
 
     def __init__(self, names: Sequence[str], stream: Stream, nvtx: Any) -> None:
         self.marks: list[Mark] = []
+        self.steps: list[int] = []  # The one that begins at each mark.
         self._unused = [Mark(stream.gpu, timed=True) for _ in range(len(names) + 1)]
         self._names, self._stream, self._nvtx = names, stream, nvtx
         self._is_in_range = False
@@ -67,12 +69,14 @@ class GpuCall:
             raise self._error
 
     def before(self, step: int) -> None:
-        if self._error is not None or step != len(self.marks):  # The profile began or ended in mid-call.
+        if self._error is not None or len(self.marks) > MAX_TIMED_LAUNCHES:
             return
         try:
             self._leave_range()
-            self._stream.gpu.driver.record(self._unused[step].handle, self._stream.handle)
-            self.marks.append(self._unused[step])
+            mark = self._unused.pop() if self._unused else Mark(self._stream.gpu, timed=True)  # A loop needs more.
+            self._stream.gpu.driver.record(mark.handle, self._stream.handle)
+            self.marks.append(mark)
+            self.steps.append(step)
             if step < len(self._names):
                 self._nvtx.push_range(message=self._names[step])
                 self._is_in_range = True

@@ -11,23 +11,35 @@ import numpy as np
 from ...library.peak_kernels import dawdle
 from ...runtime.devices import GpuDevice
 from ...runtime.tensor import Tensor
+from ..artifact import KernelInfo
 from ..context import DeviceContext
 from ..model import Model
 from .profile import Profile
+from .recorder import Span
 
 _LONGEST_DELAY_SECONDS = 0.05
 
 
 def kernel_seconds(model: Model, inputs: Sequence[Any], calls: int) -> tuple[list[list[float]], Profile]:
-    """For each call the seconds of each step, and the profile that they come from."""
+    """For each call the seconds of each of `steps_run`, and the profile that they come from."""
     tensors = model._on_device(inputs)
     give_head_start = _head_start(model, tensors) if isinstance(model.device, GpuDevice) else lambda: None
     with Profile() as profile:
         for _ in range(calls):
             give_head_start()
             model.execute(*tensors)
-    seconds, steps = [span.seconds for span in profile.spans if span.kind == "kernel"], len(model._artifact.steps)
-    return [seconds[call * steps : (call + 1) * steps] for call in range(calls)], profile
+    names = [step.name for step in steps_run(profile)]
+    alike = [spans for spans in _kernels_by_call(profile) if [span.name for span in spans] == names]
+    return [[span.seconds for span in spans] for spans in alike] or [[] for _ in range(calls)], profile
+
+
+def steps_run(profile: Profile) -> list[KernelInfo]:
+    """By the first call. With a buffer that decides a branch, other calls may run others."""
+    return [KernelInfo(span.name, span.ops) for spans in _kernels_by_call(profile)[:1] for span in spans]
+
+
+def _kernels_by_call(profile: Profile) -> list[list[Span]]:
+    return [] if profile._recorder is None else profile._recorder.kernels_by_call()
 
 
 def _head_start(model: Model, inputs: Sequence[Tensor]) -> Callable[[], None]:

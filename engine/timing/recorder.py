@@ -17,7 +17,7 @@ from ...runtime.gpu.executable import GpuExecutable
 from ...runtime.gpu.gpu import Gpu
 from ...runtime.gpu.streams import Stream
 from ..artifact import KernelInfo
-from .cpu_steps import CpuSteps, nanoseconds
+from .cpu_steps import CpuSteps, readings_in
 from .gpu_steps import GpuCall, GpuClock
 
 Kind = Literal["range", "call", "kernel"]
@@ -43,8 +43,8 @@ class Recorder:
         self._cpu, self._clocks = CpuSteps(), dict[Gpu, GpuClock]()
         self._observed: set[GpuExecutable] = set()
         self._ranges: list[tuple[str, Kind, str, int, int]] = []
-        self._on_cpu: list[tuple[Sequence[KernelInfo], str, Array]] = []
-        self._on_gpu: list[tuple[Sequence[KernelInfo], str, list[int]]] = []
+        self._on_cpu: list[tuple[Sequence[KernelInfo], str, list[Array]]] = []
+        self._on_gpu: list[tuple[Sequence[KernelInfo], str, list[tuple[int, int]]]] = []
         self._enqueued: deque[tuple[Sequence[KernelInfo], Stream, GpuCall]] = deque()
         self._streams: dict[Stream, str] = {}
         self._using_gpus, self._origin = threading.RLock(), time.monotonic_ns()
@@ -66,7 +66,7 @@ class Recorder:
             with self.range("execute an exported library, whose kernels have no times", "call"):
                 yield
         elif not isinstance(executable, GpuExecutable):
-            with self._cpu.timing(executable._services, len(steps)) as readings, self.range("execute", "call"):
+            with self._cpu.timing(executable._services) as readings, self.range("execute", "call"):
                 self._on_cpu.append((steps, _thread_name(), readings))
                 yield
         elif executable.gpu.is_simulated:
@@ -93,7 +93,8 @@ class Recorder:
         with self._using_gpus:
             while self._enqueued and (wait or self._enqueued[0][2].is_done):
                 steps, stream, call = self._enqueued.popleft()
-                self._on_gpu.append((steps, self._streams[stream], self._clocks[stream.gpu].nanoseconds(call.marks)))
+                times = self._clocks[stream.gpu].nanoseconds(call.marks)
+                self._on_gpu.append((steps, self._streams[stream], list(zip(call.steps, times, strict=True))))
 
     def close(self) -> None:
         self._cpu.close()
@@ -103,13 +104,20 @@ class Recorder:
 
     def spans(self) -> list[Span]:
         """By their starts, and each before those inside it. It waits for the kernels on GPUs."""
-        self._read_events(wait=True)
-        found = [self._span(*each) for each in self._ranges.copy()]
-        on_cpu = [(steps, track, nanoseconds(readings)) for steps, track, readings in self._on_cpu.copy()]
-        for steps, track, times in [*on_cpu, *self._on_gpu]:
-            for step, (start, end) in zip(steps, itertools.pairwise(times), strict=False):
-                found.append(self._span(step.name, "kernel", track, start, end, step.ops))
+        found = [*(self._span(*each) for each in self._ranges.copy()), *itertools.chain(*self.kernels_by_call())]
         return sorted(found, key=lambda span: (span.start, -span.seconds * (span.kind != "kernel")))
+
+    def kernels_by_call(self) -> list[list[Span]]:
+        """In the order in which they ran. A branch may skip a step, and a loop repeats its own."""
+        self._read_events(wait=True)
+        on_cpu = [(steps, track, readings_in(log)) for steps, track, log in self._on_cpu.copy()]
+        return [
+            [
+                self._span(steps[number].name, "kernel", track, start, end, steps[number].ops)
+                for (number, start), (_, end) in itertools.pairwise(readings)
+            ]
+            for steps, track, readings in [*on_cpu, *self._on_gpu]
+        ]
 
     def _span(self, name: str, kind: Kind, track: str, start: int, end: int, ops: Sequence[str] = ()) -> Span:
         return Span(name, kind, track, (start - self._origin) / 1e9, (end - start) / 1e9, tuple(ops))

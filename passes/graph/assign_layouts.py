@@ -10,15 +10,16 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ...ir import graph, kernel
 from ...ir.attributes import TensorAttr, type_of
 from ...ir.constants import pack
-from ...ir.structure import erase
+from ...ir.structure import erase, remove_unused, replace
 from ...ir.types import TensorType
 from .editing import ConstantMaker, insert_before
+from .weights import Weights
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,23 @@ class AssignLayouts(ModulePass):
                     anchor.operands[number] = made[operand, wanted]
                     if operand.first_use is None and isinstance(operand.owner, graph.ConstantOp):
                         erase(operand.owner)
+        _pack_weights(op, maker)
+
+
+def _pack_weights(module: ModuleOp, maker: ConstantMaker) -> None:
+    """A subgraph's weights are packed where they are constants: at its calls."""
+    weights = Weights(module)
+
+    def relayouts(function: graph.Function) -> list[Operation]:
+        return [op for op in function.block.ops if isinstance(op, graph.RelayoutOp) and weights.is_constant(op.source)]
+
+    for function in graph.functions_of(module) if weights.hoist(relayouts) else ():
+        made: dict[tuple[SSAValue, Attribute], SSAValue] = {}
+        for op in relayouts(function):
+            if (key := (op.operands[0], op.result_types[0])) not in made:
+                made[key] = insert_before(op, _in_layout(op.operands[0], type_of(op.results[0]), maker))
+            replace(op, [made[key]])
+        remove_unused(function)
 
 
 def _in_layout(tensor: SSAValue, wanted: TensorType, maker: ConstantMaker) -> graph.GraphOp:

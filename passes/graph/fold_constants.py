@@ -71,7 +71,7 @@ def _move_constants_inside(control: graph.ControlOp) -> None:
 
 
 class _Folder:
-    def __init__(self, maker: ConstantMaker, function: graph.FuncOp) -> None:
+    def __init__(self, maker: ConstantMaker, function: graph.Function) -> None:
         self.maker = maker
         self.given = sum(int(op.type.size) for op in function.block.ops if isinstance(op, graph.ConstantOp))
         self.views_behind: dict[SSAValue, int] = {}

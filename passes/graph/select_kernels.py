@@ -17,6 +17,7 @@ from ...ir import graph, kernel
 from ...ir.attributes import BufferAttr, LiteralAttr, type_of
 from ...ir.locations import describe
 from ...ir.provider import Signature, provider_of
+from .weights import Weights
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,12 @@ class SelectKernels(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         selected: dict[Signature, str] = {}
+        weights = Weights(op)
         for function in graph.functions_of(op):
             for anchor in function.block.ops:
                 if not isinstance(anchor, graph.AnchorOp) or anchor.kernel is not None:
                     continue
-                signature = _signature(anchor)
+                signature = _signature(anchor, weights)
                 if signature not in selected:
                     selected[signature] = kernel.unused_title(op, anchor.op_name)
                     try:
@@ -41,13 +43,13 @@ class SelectKernels(ModulePass):
                 anchor.set("kernel", selected[signature])
 
 
-def _signature(anchor: graph.AnchorOp) -> Signature:
+def _signature(anchor: graph.AnchorOp, weights: Weights) -> Signature:
     return Signature(
         name=anchor.op_name,
         is_custom=isinstance(anchor, graph.CallOp),
         outputs=tuple(map(type_of, anchor.results)),
         inputs=tuple(map(type_of, anchor.operands)),
-        constant_inputs=tuple(isinstance(operand.owner, graph.ConstantOp) for operand in anchor.operands),
+        constant_inputs=tuple(map(weights.is_constant, anchor.operands)),
         parameters=LiteralAttr.new(anchor.op_parameters),
         buffers=tuple(number for number, operand in enumerate(anchor.operands) if isinstance(operand.type, BufferAttr)),
         lists=anchor.get("lists") or (),

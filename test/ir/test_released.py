@@ -34,3 +34,15 @@ def test_v1_with_updates_lists_and_domains():
     model = load(Path(__file__).parent / "released" / "v1-updates.mlir")
     assert outputs(model, Tensor.from_numpy(state), np.array([7, 3])) == [100 + 7 + 7 - 3]
     assert state == [111]
+
+
+def test_v2_with_control_flow_and_sizes_from_data():
+    model, calls = load(Path(__file__).parent / "released" / "v2-control.mlir"), np.zeros(1, np.int32)
+    cases = {
+        (3, 1, 2): [[1, 2, 1, 2], [1, 2, 1, 2, 3, 4], [3, 4, 6, 9]],
+        (1, 5, 2): [[5], [5, 2, 5, 6], [7, 12]],
+        (0, 5, 2): [[], [5, 2], []],
+    }
+    for (k, *x), expected in cases.items():
+        assert [y.tolist() for y in outputs(model, np.array(x), np.array(k), Tensor.from_numpy(calls))] == expected
+    assert calls == [1]

@@ -14,7 +14,7 @@ import pytest
 from exporting import check_net, execute_net, net_inputs, output_of
 
 from fusile import DType, FusileError, Graph, InferenceSession, Simulator, Tensor, TensorType, ops
-from fusile.base.exported import FORMAT_VERSION
+from fusile.base.exported import FORMAT_WITHOUT_DATA_SIZES
 from support import assert_same, outputs
 
 RELEASED = Path(__file__).with_name("released")
@@ -86,7 +86,10 @@ def test_files_that_cannot_be_loaded(linked, tmp_path):
         *((good[:size], "cut short") for size in (10, 100, len(good) // 2, len(good) - 1)),
         (good.replace(b".fusile.description", b".others.description"), "not one that Fusile exported"),
         (good[:18] + other_machine + good[19:], f"but this machine is {platform.machine()}"),
-        (good.replace(f'"format": {FORMAT_VERSION}'.encode(), b'"format": 9'), "version 9, .* upgrade Fusile"),
+        (
+            good.replace(f'"format": {FORMAT_WITHOUT_DATA_SIZES}'.encode(), b'"format": 9'),
+            "version 9, .* upgrade Fusile",
+        ),
         (good.replace(b'"inputs"', b'"inputs '), "its description is damaged"),
     ]:
         path.write_bytes(content)
