@@ -34,7 +34,7 @@ def prepare(
 ) -> PreparedModel:
     """Compile a model or its file for `"CPU"`, `"CUDA"`, `"CUDA:1"`, `"SIM"` or a Fusile device.
 
-    If an input's value decides a rank, an axis or a shape, compiling waits for `run`. Other keywords are ignored,
+    If an input's value decides a rank or an axis, compiling waits for `run`. Other keywords are ignored,
     since ONNX's test runner passes its own.
     """
     session = InferenceSession([_device_of(device)], num_threads)

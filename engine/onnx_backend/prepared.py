@@ -1,4 +1,4 @@
-"""A model that is compiled for the values of the inputs that decide its ranks, axes and shapes."""
+"""A model that is compiled for the values of the inputs that decide its ranks and axes."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ class PreparedModel(BackendRep):
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Array, ...]:
         """The outputs as NumPy arrays, by position or by name, for a list of inputs, a dict of them, or a single one.
 
-        If an input's value decides a rank, an axis or a shape, a new value compiles the model again.
+        If an input's value decides a rank or an axis, a new value compiles the model again.
         """
         feed = self._feed(inputs)
         variant = self._variant_for(feed)

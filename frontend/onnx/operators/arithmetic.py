@@ -12,6 +12,7 @@ from ...graph import elementwise as ops
 from ...graph.elementwise import INTEGER, elementwise, primitive
 from ...graph.value import TensorValue
 from ..node import OPERATORS, Node, dtype_of, operator
+from ..values import Value
 
 _SAME_ARGUMENTS: dict[str, Callable[..., TensorValue]] = {
     "Abs": ops.abs, "Acos": ops.acos, "Acosh": ops.acosh, "Add": ops.add, "And": ops.logical_and, "Asin": ops.asin,
@@ -28,8 +29,8 @@ OPERATORS.update(dict.fromkeys(_SAME_ARGUMENTS, lambda node: _SAME_ARGUMENTS[nod
 
 
 @operator("Identity")
-def identity(node: Node) -> TensorValue:
-    return node[0]
+def identity(node: Node) -> Value:
+    return node.scope.value(node.input_names[0])
 
 
 @operator("Cast")

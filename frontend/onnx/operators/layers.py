@@ -111,6 +111,6 @@ def rms_normalization(node: Node) -> TensorValue:
 
 @operator("Dropout")
 def dropout(node: Node) -> list[TensorValue]:
-    if node.has(2) and node.size(2) and not (node.has(1) and node.size(1) == 0):
+    if node.has(2) and node.number(2) and not (node.has(1) and node.number(1) == 0):
         raise FusileError("training mode is not supported; export the model for inference")
     return [node[0], full(node[0].shape, True, dtype=DType.bool if node.opset >= 10 else node[0].dtype)]

@@ -43,7 +43,7 @@ _REDUCTIONS: dict[str, Callable[..., TensorValue]] = {
 
 @operator(*_REDUCTIONS)
 def reduce(node: Node) -> TensorValue:
-    x, axes = node[0], node.sizes(1, "axes")
+    x, axes = node[0], node.numbers(1, "axes")
     if not axes and not node.get("noop_with_empty_axes", 0):
         axes = list(range(x.ndim))
     unique = sorted({normalize_axis(axis, x.ndim) for axis in axes})

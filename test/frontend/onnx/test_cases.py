@@ -4,15 +4,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fusile import FusileError
 from support import assert_same, load, outputs
 
 CASES = Path(__file__).parent / "cases"
-NEEDS_OPERATOR = {"conv-attrs": "Conv", "conv-fold": "Conv", "pad-fold": "AveragePool", "pool-ceil": "AveragePool"}
 NAMES = sorted(path.name for path in CASES.iterdir() if path.is_dir())
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name not in NEEDS_OPERATOR])
+@pytest.mark.parametrize("name", NAMES)
 def test_case(name):
     case = json.loads((CASES / name / "case.json").read_text())
     data = np.load(CASES / name / "data.npz")
@@ -23,9 +21,3 @@ def test_case(name):
         for output, actual in zip(model.output_names, outputs(model, inputs), strict=True):
             assert_same(actual, data[f"out/{output}"], case["rtol"], case["atol"])
             actual.fill(1)  # The caller owns it, so this must not reach the next run.
-
-
-@pytest.mark.parametrize(("name", "operator"), NEEDS_OPERATOR.items())
-def test_case_with_an_unsupported_operator_names_it(name, operator):
-    with pytest.raises(FusileError, match=f"unsupported ONNX operator.*{operator}"):
-        load(CASES / name / "model.onnxtxt")

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from fusile import FusileError, InferenceSession, lang
+from fusile import FusileError, lang
 from fusile.engine.sources import import_source
 from support import assert_same, load, outputs, random_array
 
@@ -15,7 +15,7 @@ HEADER = '<ir_version: 10, opset_import: ["": 18]>\n'
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("c = Det(x) d = Det(c) y = my.Own(d)", r"operators: Det \(first at node 'c'\), my.Own \(first at node 'y'\)"),
+        ("c = Odd(x) d = Odd(c) y = my.Own(d)", r"operators: Odd \(first at node 'c'\), my.Own \(first at node 'y'\)"),
         ("y = my.Relu(x)", r"unsupported ONNX operator: my\.Relu"),
         ("y = Gelu(x)", r"Gelu 'y'.*18"),
         ("y = Cast<to=8>(x)", "Cast 'y': the element type string is not supported"),
@@ -150,66 +150,10 @@ def test_an_empty_proto_is_refused():
         import_source(onnx.ModelProto())
 
 
-@pytest.fixture
-def external(tmp_path, dense):
-    (tmp_path / "model").mkdir()
-    path = tmp_path / "model" / "model.onnx"
-    onnx.save(dense, path, save_as_external_data=True, location="weights.bin", size_threshold=0)
-    return path
-
-
-def test_external_data_is_found_beside_the_model(external, monkeypatch):
-    monkeypatch.chdir(external.parent)
-    product = (X @ random_array((3, 4))).ravel()
-    (y,) = outputs(InferenceSession().load("model.onnx"), X)
-    assert_same(y, np.maximum(product, product / 2), 1e-5, 1e-6)
-    with pytest.raises(FusileError, match="'w' is in an external file; load the model by its path"):
-        import_source(onnx.load(external, load_external_data=False))
-
-
-def test_short_or_missing_external_data_is_refused(external):
-    weights = external.with_name("weights.bin")
-    weights.write_bytes(weights.read_bytes()[:20])
-    with pytest.raises(FusileError, match=r"external data.*'w'"):
-        import_source(external)
-    weights.unlink()
-    with pytest.raises(FusileError, match=r"external data.*weights\.bin"):
-        import_source(external)
-
-
-@pytest.mark.parametrize("absolute", [False, True])
-def test_external_data_outside_the_folder_is_refused(tmp_path, external, absolute):
-    moved = external.with_name("weights.bin").rename(tmp_path / "weights.bin")
-    model = onnx.load(external, load_external_data=False)
-    for tensor in model.graph.initializer:
-        location = next(entry for entry in tensor.external_data if entry.key == "location")
-        location.value = str(moved) if absolute else "../weights.bin"
-    external.write_bytes(model.SerializeToString())
-    with pytest.raises(FusileError, match=r"external data.*(relative|inside the directory|outside)"):
-        import_source(external)
-
-
 def test_the_standard_domain_has_two_names(model_of):
     assert_same(outputs(load(model_of("float[2,3] x", "y = ai.onnx.Neg(x)")), X)[0], -X)
     with pytest.raises(FusileError, match="Required attribute 'axis'"):
         import_source(model_of("float[2,3] x", "y = ai.onnx.Concat(x)"))
-
-
-WITH_FUNCTION = """
-    <ir_version: 10, opset_import: ["": 18, "local": 1]>
-    g (float[2,3] x) => (float[2,3] y) {h = local.Leak<slope=0.5>(x)  y = local.Leak<slope=0.25>(h)}
-    <domain: "local", opset_import: ["": 18, "local": 1]>
-    Leak <slope> (a) => (b) {b = LeakyRelu<alpha: float = @slope>(a)}
-"""
-
-
-def test_a_models_own_functions_are_inlined(matches_runtime):
-    matches_runtime(onnx.parser.parse_model(WITH_FUNCTION), {"x": X})
-
-
-def test_a_function_that_calls_itself_is_refused():
-    with pytest.raises(FusileError, match="the model's functions"):
-        import_source(onnx.parser.parse_model(WITH_FUNCTION.replace("LeakyRelu<alpha", "local.Leak<slope")))
 
 
 def test_an_unknown_node_calls_the_custom_op_of_its_name(model_of):

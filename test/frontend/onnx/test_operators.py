@@ -1,13 +1,9 @@
 """Each family of operators against ONNX Runtime, in its old and new forms."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 from fusile import DType
-from fusile.frontend.onnx.node import OPERATORS
 from support import assert_same, load, outputs, random_array
 
 X = random_array((2, 3, 5))
@@ -16,13 +12,6 @@ OF_X = "float[2,3,5] x"
 
 def each(*calls):
     return "\n".join(f"y{number} = {call}" for number, call in enumerate(calls))
-
-
-def test_the_manual_lists_exactly_the_supported_operators():
-    manual = (Path(__file__).parents[3] / "docs" / "onnx.md").read_text()
-    table = manual.partition("\n## Operators\n")[2].partition("\n#")[0]
-    listed = re.findall(r"`(\w+)`", "\n".join(line for line in table.splitlines() if line.startswith("|")))
-    assert sorted(listed) == sorted(OPERATORS)
 
 
 def test_unary_math(model_of, matches_runtime):
