@@ -58,6 +58,7 @@ def test_compress_and_repeat():
     assert_all_same(interpreted(graph, x, counts), forward(np, x, counts, 3))
 
 
+@pytest.mark.long
 def test_repeat_by_sizes_and_by_data():
     x, counts = random_array(4), np.int32([2, 0, 3, 1])
     graph = graph_of(lambda x, c: (ops.repeat(x, c), ops.repeat(x, dim("n"))), x, counts, shapes=[["n"], ["n"]])

@@ -113,7 +113,7 @@ def test_non_max_suppression(model_of):
         c = NonMaxSuppression(boxes, scores, most, $[0.3], $[2.0])
         d = NonMaxSuppression(boxes, scores)
     """
-    interprets_like_runtime(model_of(DETECTIONS, body), detections(2, 3, 40), detections(1, 2, 9, most=2))
+    interprets_like_runtime(model_of(DETECTIONS, body), detections(2, 3, 40, most=8), detections(1, 2, 9, most=2))
 
 
 @pytest.mark.long

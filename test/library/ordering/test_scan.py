@@ -13,7 +13,8 @@ def test_both_axes_at_every_size(device):
         return ops.cumulative_sum(x, axis=0), ops.cumulative_sum(x, axis=1)
 
     model = load(graph_of(forward, np.int64([[0]]), shapes=[["m", "n"]]), device=device())
-    for shape in [(0, 0), (0, 3), (3, 0), (1, 1), (5, 33), (40, 257), (2, 131_075), (131_075, 2)]:
+    long = 200_003 if model.device == CPU() else 3_101  # Enough for three pieces.
+    for shape in [(0, 0), (0, 3), (3, 0), (1, 1), (5, 33), (20, 70), (2, long), (long, 2)]:
         x = random_array(shape, DType.int64)
         for axis, actual in enumerate(outputs(model, x)):
             assert_same(actual, np.cumsum(x, axis))

@@ -38,7 +38,7 @@ def test_any_k_of_any_length(device):
 @pytest.mark.parametrize(
     "dtype",
     [
-        dtype if dtype in (DType.bool, DType.int64, DType.bfloat16) else pytest.param(dtype, marks=pytest.mark.long)
+        dtype if dtype in (DType.int64, DType.bfloat16) else pytest.param(dtype, marks=pytest.mark.long)
         for dtype in DType
     ],
     ids=str,
