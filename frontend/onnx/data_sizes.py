@@ -29,7 +29,7 @@ def partly_known(value: SSAValue, known: Known) -> Iterator[Dim | None]:
     pending = [value]
     while pending:
         if (elements := known(part := pending.pop())) is not None:
-            yield from (x if isinstance(x, Expr) else int(x) for x in elements.flat)
+            yield from (x if isinstance(x, Expr | int) else x.item() for x in elements.flat)
         elif isinstance(op := part.owner, graph.ConcatOp) and op.type.rank == 1:
             pending += reversed(op.operands)
         else:

@@ -40,14 +40,16 @@ def _one_each(name: str, count: Dim, axes: Sequence[int], per_axis: int = 1) -> 
 
 
 def _by_scales(node: Node, position: int, axes: Sequence[int]) -> list[ResizedAxis]:
-    shape = node[0].shape
-    if node.has(position) and node.known(position) is None:
-        _one_each("scales", node[position].size, axes)
-        scales = reshape(node[position], [len(axes)])
-        return [_by_data(axis, shape[axis], scale) for axis, scale in zip(axes, scales, strict=True)]
-    known = node.sizes(position, "scales")
+    """Old exporters join a constant 1 for the batch and the channels to ratios of sizes, and those axes stay fixed."""
+    is_data, shape = node.is_data(position), node[0].shape
+    known = node.partly_known(position) if is_data else node.numbers(position, "scales")
     _one_each("scales", len(known), axes)
-    return [ResizedAxis.by(axis, shape[axis], scale) for axis, scale in zip(axes, known, strict=True)]
+    return [
+        _by_data(axis, shape[axis], reshape(node[position], [len(axes)])[number])
+        if scale is None
+        else ResizedAxis.by(axis, shape[axis], scale)
+        for number, (axis, scale) in enumerate(zip(axes, known, strict=True))
+    ]
 
 
 def _by_data(axis: int, size: Dim, scale: TensorValue) -> ResizedAxis:

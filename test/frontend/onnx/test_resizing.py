@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 from fusile import FusileError
+from fusile.engine.sources import import_source
+from fusile.ir.attributes import type_of
+from fusile.ir.graph import function_of
 from support import assert_same, interpreted, random_array
 
 X = random_array((1, 2, 7, 10))
@@ -40,6 +43,7 @@ def test_every_filter_on_every_grid(model_of, matches_runtime, how):
     matches_runtime(model_of(OF_X, each(*calls), 19), {"x": X}, interpret=True)
 
 
+@pytest.mark.long
 def test_symbolic_sizes(model_of, matches_runtime):
     body = "shape = Shape(other)\n" + each(
         'Resize(x, "", $[1.0, 1.0, 2.0, 3.0])',
@@ -59,6 +63,16 @@ def test_scales_and_regions_that_come_from_data(model_of, matches_runtime):
     cases = [([2, 0.7], [0.1, 0.2, 0.8, 0.9]), ([0.6, 1.3], [0.9, -0.3, 0.2, 1.1])]
     feeds = [{"x": X, "s": np.float32(scales), "roi": np.float32(roi)} for scales, roi in cases]
     matches_runtime(model_of(f"{OF_X}, float[2] s, float[4] roi", body, 19), *feeds)
+
+
+def test_scales_as_old_exporters_compute_them_from_sizes(model_of, matches_runtime):
+    body = """shape = Shape(x)  space = Slice(shape, $[2], $[4])  floats = Cast<to=1>(space)
+        ratios = Div($[14.0, 5.0], floats)  scales = Concat<axis=0>($[1.0, 1.0], ratios)
+        y = Resize<mode="linear">(x, scales)"""
+    model = model_of("float[n,2,h,w] x", body, 10)
+    matches_runtime(model, {"x": X}, {"x": X[..., :2, :4].copy()}, interpret=True)
+    (result,) = function_of(import_source(model).module).block.last_op.operands
+    assert type_of(result).shape[:2] == ("n", 2)
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ def each(*calls):
     return "\n".join(f"y{number} = {call}" for number, call in enumerate(calls))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("space", "modes"), [((5, 6), ["nearest", "linear", "cubic"]), ((3, 1, 4), ["linear"])])
 def test_grid_sample_in_every_mode(model_of, matches_runtime, space, modes):
     options = itertools.product(modes, ["zeros", "border", "reflection"], [0] if 1 in space else [0, 1])
