@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -26,6 +27,7 @@ from .sample_inputs import Sample, samples_for
 from .sources import Source, import_source
 
 _JITTERY_RUNS = 32
+_MOST_ITERATIONS = 1000  # On random inputs a loop may never end.
 _MARGIN = 2  # An element may move this many times as far as any jittery run took it.
 
 Results = list[tuple[str, Array]]  # The outputs and then the buffers, each with how a message names it.
@@ -61,6 +63,7 @@ class PassChecker:
         self._checked: list[str] = []
         self._problems: dict[Hashable, FusileError] = {}  # By the inputs' shapes, for the last values tried.
         given = _given_arrays(found[0], inputs)
+        self._most_iterations = math.inf if len(given) == len(found[0].block.args) else _MOST_ITERATIONS
         with explaining("cannot check the passes, since no inputs could be made"):
             self._samples = list(samples_for(found[0], given, self._runs))
         if all(sample.is_degenerate for sample in self._samples):
@@ -113,11 +116,14 @@ class PassChecker:
         names, arrays = function.inputs.data, [np.array(array, order="C") for array in inputs]
         try:
             if jitter_seed is None:
-                outputs = interpret(module, arrays, self._run_custom)
+                outputs = interpret(module, arrays, self._run_custom, self._most_iterations)
             else:
                 declared = {name: type_of(x).shape for name, x in zip(names, function.block.args, strict=True)}
                 sizes: Any = pinned_symbols(declared, {name: x.shape for name, x in zip(names, arrays, strict=True)})
-                outputs = Jittery(sizes, self._run_custom, jitter_seed).run_block(function.block, arrays)
+                jittery = Jittery(sizes, self._run_custom, jitter_seed)
+                # A loop that waits for an exact result may never get it.
+                jittery.iterations_left = min(self._most_iterations, 100 * _MOST_ITERATIONS)
+                outputs = jittery.run_block(function.block, arrays)
         except (LookupError, ValueError) as error:  # The verifier does not prove that an index map stays in bounds.
             raise FusileError(f"{type(error).__name__}: {error}") from error
         buffers = [x.index for x in function.block.args if isinstance(x.type, BufferAttr)]
@@ -152,7 +158,8 @@ class PassChecker:
             except FusileError:
                 continue  # An index that was computed from floats left its range.
             for allowed, (_, first), (_, second) in zip(allowances, exact, jittered, strict=True):
-                np.maximum(allowed, _MARGIN * distance(first, second), out=allowed)
+                if first.shape == second.shape:  # Rounding may also move a size that comes from data.
+                    np.maximum(allowed, _MARGIN * distance(first, second), out=allowed)
             if all(np.all(gap <= allowed) for gap, allowed in zip(gaps, allowances, strict=True)):
                 break
         return allowances

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -31,7 +32,9 @@ from .syntax import terminator
 RunCustom = Callable[[graph.CallOp, Sequence[Array], Mapping[Symbol, int]], Sequence[Array]]
 
 
-def interpret(module: ModuleOp, inputs: Sequence[Array], run_custom: RunCustom | None = None) -> list[Array]:
+def interpret(
+    module: ModuleOp, inputs: Sequence[Array], run_custom: RunCustom | None = None, most_iterations: float = math.inf
+) -> list[Array]:
     """Run a model. Arrays that stand for buffers are updated in place."""
     function = graph.function_of(module)
     declared = [type_of(argument) for argument in function.block.args]
@@ -39,6 +42,7 @@ def interpret(module: ModuleOp, inputs: Sequence[Array], run_custom: RunCustom |
     for step in solve_symbols([tensor.shape for tensor in declared]):
         sizes[step.symbol] = int(evaluate(step.value(inputs[step.input].shape[step.axis]), sizes))
     interpreter = Interpreter(sizes, run_custom)
+    interpreter.iterations_left = most_iterations
     for name, tensor, array in zip(function.inputs.data, declared, inputs, strict=True):
         if array.dtype != tensor.dtype.numpy or array.shape != interpreter.shape(tensor.shape):
             raise FusileError(f"input {name!r} must be {tensor}, but it is {array.dtype}{list(array.shape)}")
@@ -48,6 +52,7 @@ def interpret(module: ModuleOp, inputs: Sequence[Array], run_custom: RunCustom |
 class Interpreter:
     def __init__(self, sizes: Mapping[Symbol, int] | None = None, run_custom: RunCustom | None = None) -> None:
         self.sizes, self.run_custom = dict(sizes or {}), run_custom
+        self.iterations_left = math.inf  # For all loops together.
 
     def shape(self, dims: Sequence[Dim]) -> tuple[int, ...]:
         return tuple(int(evaluate(dim, self.sizes)) for dim in dims)

@@ -61,6 +61,7 @@ class GpuProgram(Program):
         self._wait()
         end = self.emit.block
         self.emit.position_at_end(self.reporting)
+        self.sizes.forget()  # Every wait leads here, the first too.
         with self.sizes.region():
             for launch, first in self.first_checks.items():
                 self.report_checks(launch, first)

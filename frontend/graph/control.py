@@ -19,7 +19,7 @@ from .elementwise import astype
 from .graph import current_graph
 from .nests import flatten
 from .operation import operation
-from .primitives import add_op, as_tensor, check_bound, make_constant, tensor_attr
+from .primitives import add_op, as_tensor, check_bound, make_constant, require_sizes, tensor_attr
 from .sizes import size_from
 from .value import TensorValue
 
@@ -118,6 +118,7 @@ def branch(predicate: Any, then_fn: Callable[[], Any], else_fn: Callable[[], Any
         second.give(others)
         (then, otherwise), captured = add_bodies([first, second], ["then", "else"])
     details = {"condition": condition, "then": then, "otherwise": otherwise, "binds": sizes.all}
+    require_valid(types)
     return nest.filled(add_op(graph.IfOp.make(captured, types, **details)))
 
 
@@ -163,9 +164,15 @@ def loop(
     binds = (*(changing.all or ()), *(row_sizes.all or ())) or None
     details = {"condition": starts, "again": again, "counter": counter, "at_most": at_most, "binds": binds}
     operands = [*(first[number]._ssa for number in moving), *captured]
+    require_valid(types)
     results = add_op(graph.WhileOp.make(operands, types, step=title, carried=len(moving), **details))
     last = dict(zip(moving, results, strict=False))
     return [last.get(number, value) for number, value in enumerate(first)], results[len(moving) :]
+
+
+def require_valid(types: Sequence[Any]) -> None:
+    """A result's sizes are used before its body checks them, and even if that never runs."""
+    require_sizes([size for each in types for size in each.data.shape])
 
 
 class NewSizes(dict[Hashable, Expr]):

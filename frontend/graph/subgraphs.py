@@ -17,7 +17,7 @@ from ...ir import graph
 from ...ir.expr import Dim, Symbol
 from ...ir.scopes import FreeSymbols
 from .bodies import Body, add_bodies
-from .control import NewSizes, call_users
+from .control import NewSizes, call_users, require_valid
 from .graph import current_graph
 from .nests import Nest, flatten
 from .operation import run_operation
@@ -73,6 +73,7 @@ def _call(function: Callable[..., Any], name: str, arguments: Any) -> Any:
     types = [
         tensor_attr(dtype, [sizes[x] if private else x for x, private in shape]) for dtype, shape in traced.results
     ]
+    require_valid(types)
     op = graph.CallBodyOp.make(operands, types, callee=traced.title, binds=sizes.all)
     if len(set(op.updated)) < len(op.updated):
         op.drop_all_references()

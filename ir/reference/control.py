@@ -48,6 +48,9 @@ def _loop(interpreter: Interpreter, op: graph.WhileOp, operands: Sequence[Array]
     interpreter.sizes.update(dict.fromkeys(op.bound, 0))
     _take_sizes(interpreter, op, op.results[:count], carried)
     while interpreter.shape([condition])[0] > 0 and (limit is None or len(rows) < interpreter.shape([limit])[0]):
+        interpreter.iterations_left -= 1
+        if interpreter.iterations_left < 0:
+            raise FusileError(f"{describe(op)}: the loop runs for too long")
         results = interpreter.run_block(op.bodies[0].block, [*carried, *operands[count:]])
         (condition,) = interpreter.shape([op.again.data])
         for first, row in zip(rows[0] if rows else (), results[count:], strict=False):

@@ -8,6 +8,7 @@ import pytest
 from fusile import CPU, BufferType, DType, FusileError, Graph, Tensor, TensorType, lang, ops, profiling
 from fusile.frontend.graph.control import loop
 from fusile.frontend.graph.sizes import size_from
+from fusile.passes.graph.cse import Cse
 from fusile.testing import check_passes
 from support import assert_same, gpu, interpreted, load, outputs, random_array
 
@@ -146,6 +147,12 @@ def test_a_counted_loop_is_captured_and_reports_a_bad_index():
         model.execute(np.array([1, 9, 0]), np.array(0))
 
 
+def test_a_gpu_reports_a_bad_index_after_it_has_waited_for_a_size():
+    graph = Graph("late", lambda table, k: table[ops.arange(size_from(k))], [TensorType(DType.int64, ["n"]), COUNT])
+    with pytest.raises(FusileError, match="index 2 is out of range for an axis of size 2"):
+        load(graph, device=gpu()).execute(np.array([5, 6]), np.array(3))
+
+
 def test_stacked_rows_must_keep_their_size():
     graph = Graph("uneven", lambda x, k: loop(lambda i: (True, [], [x[: i + 1]]), [], at_most=3)[1], [ROWS, COUNT])
     model, x = load(graph), random_array((2, 20))
@@ -188,6 +195,20 @@ def test_a_subgraph_has_one_body_for_each_signature():
         False,
         False,
     ]
+
+
+@pytest.mark.long
+def test_passes_are_checked_on_inputs_for_which_the_loops_end():
+    graph = Graph("countdown", lambda k: ops.while_loop(lambda s: s != 0, lambda s: s - 1, k), [COUNT])
+    assert check_passes(graph, pipeline=[Cse()]) == ["cse"]
+
+
+def test_a_result_has_no_negative_size_even_if_its_body_never_runs():
+    def forward(x, k):
+        return loop(lambda i: (True, [], [ops.ones([x.shape[0] - 3])]), [], at_most=size_from(k))[1]
+
+    with pytest.raises(FusileError, match="a size cannot be negative, but one is -1"):
+        interpreted(Graph("negative", forward, [ROWS, COUNT]), W[:2], np.array(0))
 
 
 def escaping(x, k, *, as_size):
