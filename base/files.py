@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import codecs
 import io
+import itertools
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from .errors import FusileError
+from .limits import MAX_TEXT_NESTING
 
 
 def decode_text(content: bytes, name: object, kind: str) -> str:
@@ -21,6 +24,16 @@ def decode_text(content: bytes, name: object, kind: str) -> str:
     if text is None or "\0" in text:
         raise FusileError(f"{name} is not {kind} in UTF-8, nor in UTF-16 with a byte-order mark")
     return text
+
+
+def check_nesting(text: str, name: object, comment: str) -> None:
+    """Before a parser that recurses for each bracket. `comment` is what starts one."""
+    tokens = re.findall(rf""""(?:[^"\\\n]|\\.)*+"?|{comment}.*|([][(){{}}])""", text)
+    depths = itertools.accumulate(
+        (1 if token in "([{" else -1 for token in tokens if token), lambda a, b: max(a + b, 0)
+    )
+    if max(depths, default=0) > MAX_TEXT_NESTING:
+        raise FusileError(f"{name} has brackets nested more than {MAX_TEXT_NESTING} deep")
 
 
 def write_atomically(path: str | os.PathLike[str], pieces: Iterable[bytes | memoryview]) -> None:

@@ -1,7 +1,15 @@
 """Fixed limits, each with its reason."""
 
-# The native tensor descriptor has this many shape slots. Intermediates may have any rank.
+# The native tensor descriptor has this many shape slots.
 MAX_RANK = 8
+# Constants are folded in NumPy, which broadcasts no more axes than this.
+MAX_INTERMEDIATE_RANK = 32
+
+# A symbolic size is written out in full, so one that uses an earlier size twice at each step would double each time.
+MAX_EXPRESSION_CHARACTERS = 300_000
+# Of `min`, `max`, `//` and `%` inside one another, and of brackets in a text file. Both are read by recursion.
+MAX_EXPRESSION_DEPTH = 100
+MAX_TEXT_NESTING = 128
 
 # Workspace slices, outputs and weights start on a cache line.
 ALIGNMENT = 64
@@ -23,7 +31,7 @@ MAX_TENSOR_BYTES = 2**56
 
 # Branches, loops and subgraphs inside one another. Each level takes a few dozen of Python's stack frames.
 MAX_NESTED_BODIES = 24
-# The host program repeats a subgraph's launches for each call, and calls inside calls multiply.
+# Of a whole model. The host program repeats a subgraph's launches for each call, and calls inside calls multiply.
 MAX_UNFOLDED_OPS = 1_000_000
 
 # A profile has this many of one call's launches. Only a loop makes more.
@@ -44,6 +52,6 @@ GPU_SCRATCH_THREADS = 2048
 # Of ONNX subgraphs and function calls. Each level takes a dozen of Python's thousand frames.
 MAX_ONNX_NESTING = 40
 # With functions inlined: a few lines of them can stand for any number of nodes.
-MAX_ONNX_NODES = 1_000_000
+MAX_ONNX_NODES = 250_000
 # Each tensor of an ONNX sequence is a value of its own in the graph.
 MAX_SEQUENCE_LENGTH = 10_000

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import StringIO
 from pathlib import Path
 
@@ -18,7 +20,7 @@ from xdsl.utils.mlir_lexer import MLIRLexer
 
 from ..base import safetensors
 from ..base.errors import FusileError
-from ..base.files import decode_text, write_atomically
+from ..base.files import check_nesting, decode_text, write_atomically
 from .attributes import ConstantAttr
 from .constants import Constant
 from .graph import Graph
@@ -50,14 +52,26 @@ def module_text(module: Operation, *, locations: bool = False) -> str:
 
 def parse_module(text: str, name: str = "<text>") -> ModuleOp:
     """Parse and verify."""
-    try:
+    with reading_ir(text, name, f"{name} is not valid IR"):
         module = Parser(new_context(), text.encode(), name).parse_module()
         verify(module)
-    except ParseError as error:
-        raise FusileError(f"{name} is not valid IR:\n{error}") from None
-    except DiagnosticException as error:
-        raise FusileError(f"{name} is not valid IR: {error}") from None
     return module
+
+
+@contextmanager
+def reading_ir(text: str, name: str, problem: str) -> Iterator[None]:
+    """Around parsing and verifying. xDSL meets some malformed text with an exception of Python's own."""
+    check_nesting(text, name, comment="//")
+    try:
+        yield
+    except FusileError:
+        raise
+    except (ParseError, DiagnosticException) as error:
+        raise FusileError(f"{problem}: {str(error).rstrip()}") from None
+    except RecursionError:
+        raise FusileError(f"{problem}: it is nested too deeply") from None
+    except Exception as error:
+        raise FusileError(f"{problem}: an op or attribute is malformed ({type(error).__name__}: {error})") from None
 
 
 def weights_path(ir_path: str | os.PathLike[str]) -> Path:

@@ -16,7 +16,7 @@ from . import graph
 from .attributes import scalar_of, type_of
 from .builder.core import constant_of
 from .constants import static_shape
-from .expr import Dim, Expr, floordiv, maximum, minimum, mod, proves_le, proves_lt
+from .expr import Dim, Expr, TooComplex, floordiv, maximum, minimum, mod, proves_le, proves_lt
 from .interpreter import Interpreter
 from .scalar_ops import CastOp
 from .scalar_table import primitive_of
@@ -132,7 +132,7 @@ class ShapeValues:
                 return unknown
             else:
                 results = Interpreter().run(op, operands)
-        except _NotAnExpression:
+        except (_NotAnExpression, TooComplex):
             return unknown
         return [_settled(array, type_of(result).dtype) for array, result in zip(results, op.results, strict=True)]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..base.dtypes import DType
 from ..base.errors import FusileError, LocatedError, error_at_caller
-from ..base.limits import MAX_TENSOR_BYTES
+from ..base.limits import MAX_INTERMEDIATE_RANK, MAX_TENSOR_BYTES
 from .expr import Dim, Expr, format_shape, product, proves_le, recombine, symbol
 from .index_map import Shape, counts_to, ravel
 from .layout import Layout
@@ -46,6 +46,8 @@ class TensorType:
         try:
             dtype, dims = DType.of(dtype), as_dims(shape)
             fixed = [dim for dim in dims if isinstance(dim, int)]
+            if len(dims) > MAX_INTERMEDIATE_RANK:
+                raise FusileError(f"a tensor can have at most {MAX_INTERMEDIATE_RANK} axes, not {len(dims)}")
             if any(dim < 0 for dim in fixed):
                 raise FusileError(f"the shape {format_shape(dims)} has a negative size; use a name for an unknown one")
             if product(dim for dim in fixed if dim) * dtype.itemsize > MAX_TENSOR_BYTES:

@@ -18,10 +18,10 @@ from ..base.errors import FusileError
 from ..engine.compiler import resolve_target
 from ..engine.garbage import collecting_rarely
 from ..engine.pass_checker import PassChecker
-from ..engine.pass_runner import Crash, explaining, run_pass
+from ..engine.pass_runner import Crash, run_pass
 from ..engine.providers import Provider
 from ..engine.sources import Source
-from ..ir.module import attach_weights, new_context, weights_path
+from ..ir.module import attach_weights, new_context, reading_ir, weights_path
 from ..ir.verifier import verify
 from .exits import reporting_errors
 from .expected_errors import LocatingParser, check_expectations, take_expectations, verify_with_line
@@ -67,7 +67,7 @@ def _run(options: argparse.Namespace) -> None:
 
 def _parse(text: str, name: str, context: Context, options: argparse.Namespace, *, with_lines: bool) -> ModuleOp:
     parser, check = (LocatingParser, verify_with_line) if with_lines else (Parser, verify)
-    with explaining("invalid IR"):
+    with reading_ir(text, name, "invalid IR"):
         module = parser(context, text.encode(), name).parse_module()
         check(module)
     if options.file != "-":

@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...base.errors import FusileError, error_at_caller
-from ...base.limits import MAX_RANK
+from ...base.limits import MAX_RANK, MAX_UNFOLDED_OPS
 from ...ir import graph
 from ...ir.attributes import BufferAttr, TensorAttr
 from ...ir.expr import Expr, Symbol, symbols_of
@@ -66,6 +66,7 @@ class Graph:
         self._names = {symbol.name for symbol in self._symbols}  # Of all symbols and bodies, in scope or not.
         self._subgraphs: dict[object, Any] = {}
         self._custom_ops: dict[str, Op] = {}
+        self._op_numbers = itertools.count()
         self._weight_names: set[str] = set()
         self._facts: dict[object, Any] = {}  # What the current block has asserted, and the sizes that it has bound.
         self._location: Location | None = None
@@ -176,6 +177,8 @@ class Graph:
             located(op, self._location)
         if not all(map(self._sees, op.operands)):
             raise FusileError("this value was made inside a branch, a loop or a subgraph; return it from there")
+        if next(self._op_numbers) >= MAX_UNFOLDED_OPS:
+            raise FusileError(f"a graph can have at most {MAX_UNFOLDED_OPS:,} ops; use a loop for what repeats")
         self._blocks[-1].add_op(op)
         return op
 

@@ -10,7 +10,7 @@ import onnx.parser
 from google.protobuf.message import DecodeError
 
 from ...base.errors import FusileError
-from ...base.files import decode_text
+from ...base.files import check_nesting, decode_text
 from ..graph.graph import Graph
 from .external_data import LFS_POINTER, ExternalData
 from .importer import import_model
@@ -46,6 +46,7 @@ def _parse_text(path: Path, content: bytes) -> onnx.ModelProto:
     text = decode_text(content, path, "ONNX text")
     if not text.strip():
         raise FusileError(f"{path} is empty")
+    check_nesting(text, path, comment="#")
     try:
         return onnx.parser.parse_model(text)
     except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:

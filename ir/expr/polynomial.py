@@ -6,7 +6,16 @@ import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
-from ...base.errors import error_at_caller
+from ...base.errors import FusileError, error_at_caller
+from ...base.limits import MAX_EXPRESSION_CHARACTERS, MAX_EXPRESSION_DEPTH
+
+
+class TooComplex(FusileError):
+    def __init__(self) -> None:
+        super().__init__(
+            f"a symbolic size or index is nested more than {MAX_EXPRESSION_DEPTH} deep, or takes more than "
+            f"{MAX_EXPRESSION_CHARACTERS:,} characters to write; pin the inputs' sizes with input_shapes or --shape"
+        )
 
 
 class Atom:
@@ -72,6 +81,8 @@ class Call(Atom):
         self.key = f"{function}({','.join(map(_key, self.arguments))})"
         self.depth = 1 + max(map(_depth, self.arguments))
         self.leaves = leaves(*self.arguments)
+        if self.depth > MAX_EXPRESSION_DEPTH or len(self.key) > MAX_EXPRESSION_CHARACTERS:
+            raise TooComplex
 
 
 Monomial: TypeAlias = tuple[Atom, ...]
@@ -133,6 +144,10 @@ class Expr:
     def __mul__(self, other: Dim) -> Dim:
         if not _is_dim(other):
             return self._not_a_size(other)
+        if isinstance(other, Expr) and (
+            len(self.key) * len(other.terms) + len(other.key) * len(self.terms) > MAX_EXPRESSION_CHARACTERS
+        ):
+            raise TooComplex
         total: dict[Monomial, int] = {}
         for right, right_factor in terms_of(other):
             for left, left_factor in self.terms:

@@ -191,10 +191,15 @@ def _known_factor(dim: Dim) -> int:
 
 
 def _flatten(function: Function, dims: tuple[Dim, ...]) -> list[Dim]:
+    """`max(max(n - 1, 0) - 1, 0)` has the arguments `n - 2`, `-1` and `0`."""
     flat: list[Dim] = []
     for dim in dims:
-        call = dim.atom if isinstance(dim, Expr) else None
-        flat.extend(call.arguments if isinstance(call, Call) and call.function == function else (dim,))
+        shift = 0 if function == "broadcast" else dict(terms_of(dim)).get((), 0)
+        call = rest.atom if isinstance(rest := dim - shift if shift else dim, Expr) else None
+        if isinstance(call, Call) and call.function == function:
+            flat += [argument + shift for argument in call.arguments]
+        else:
+            flat.append(dim)
     return list(dict.fromkeys(flat))
 
 

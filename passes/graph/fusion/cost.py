@@ -29,6 +29,7 @@ _NEGLIGIBLE = 4
 _MOST_MEMBERS = 100
 _MOST_TENSORS = 200
 _MOST_COPIES = 4
+_MOST_BRANCH_LEVELS = 32
 # Where a reshape's divisions do not cancel, each further view doubles the size of a coordinate's expression.
 MOST_DIVISIONS = 12
 TANGLED = "its coordinates would take too many divisions"
@@ -38,6 +39,15 @@ def size_refusal(group: Group) -> str | None:
     if len(group.accesses) >= _MOST_TENSORS:
         return f"the kernel already reads {_MOST_TENSORS} tensors"
     return f"the kernel already has {_MOST_MEMBERS} ops" if len(group.members) >= _MOST_MEMBERS else None
+
+
+def branching_refusal(group: Group, op: Operation) -> str | None:
+    """A concat chooses its part by halving, and what computes that part goes inside the branches."""
+    if not isinstance(op, graph.ConcatOp):
+        return None
+    concats = [each for each in (*group.members, op) if isinstance(each, graph.ConcatOp)]
+    levels = sum((len(concat.inputs) - 1).bit_length() for concat in concats)
+    return "the kernel already chooses among too many parts" if levels > _MOST_BRANCH_LEVELS else None
 
 
 def elements_in(domain: Domain, at: Coordinates | None = None) -> float:

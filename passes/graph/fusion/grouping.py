@@ -223,6 +223,7 @@ class Grouping:
         ):
             domain = None  # The op is needed everywhere, so only the reduction itself has to add a row.
         reason = legality.producer_refusal(self.order, group, op, domain) or cost.size_refusal(group)
+        reason = reason or cost.branching_refusal(group, op)
         if reason is None and domain is None:
             reason = cost.recomputation_refusal(group, op)
         if reason is None and isinstance(group.anchor, graph.MatmulOp) and self._follows_row_reduction(op):
