@@ -24,7 +24,7 @@ def batch_normalization(node: Node) -> list[TensorValue]:
     epsilon = node.get("epsilon", 1e-5)
     gives_statistics = any(map(node.wants, range(1, node.output_count)))
     if not (node.get("training_mode", 0) if node.opset >= 14 else gives_statistics):
-        return [reshape(channel_norms.batch_norm(x, mean, variance, scale, bias, epsilon=epsilon), node[0].shape)]
+        return [reshape(channel_norms.batch_norm(x, mean, variance, scale, bias, eps=epsilon), node[0].shape)]
     (wide, dtype), axes, momentum = reductions.widened(x), [0, *range(2, x.ndim)], node.get("momentum", 0.9)
     result = channel_norms.scale_channels(layer_norm(wide, axis=axes, eps=epsilon), scale, bias)
     current = [reductions.mean(wide, axis=axes), reductions.var(wide, axis=axes)]
@@ -39,7 +39,7 @@ def batch_normalization(node: Node) -> list[TensorValue]:
 
 @operator("InstanceNormalization")
 def instance_normalization(node: Node) -> TensorValue:
-    return channel_norms.instance_norm(*node.inputs, epsilon=node.get("epsilon", 1e-5))
+    return channel_norms.instance_norm(*node.inputs, eps=node.get("epsilon", 1e-5))
 
 
 @operator("GroupNormalization")
@@ -53,7 +53,7 @@ def group_normalization(node: Node) -> TensorValue:
             )
         vectors = [reshape(each, [groups]) for each in parameters]
         parameters = [make_view(each, [channels], lambda at: [at[0] * groups // channels]) for each in vectors]
-    return channel_norms.group_norm(x, groups, *parameters, epsilon=node.get("epsilon", 1e-5))
+    return channel_norms.group_norm(x, groups, *parameters, eps=node.get("epsilon", 1e-5))
 
 
 @operator("LRN")

@@ -1,22 +1,22 @@
-"""Matrix products, normalisations and attention."""
+"""Matrix products, softmax, dropout and normalisations."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from string import ascii_letters
 from typing import Any
 
-from ....base.dtypes import DType
 from ....base.errors import FusileError
 from ....ir.expr import Dim, floordiv, product
 from ...graph import channel_norms, nn, reductions, selection
 from ...graph.contraction import einsum
 from ...graph.creation import full, tril, zeros
-from ...graph.elementwise import astype, exp, log, rsqrt, sqrt, where
+from ...graph.elementwise import astype, rsqrt, sqrt
 from ...graph.linalg import matmul
 from ...graph.reductions import widened
 from ...graph.value import TensorValue
-from ...graph.views import expand_dims, reshape
+from ...graph.views import expand_dims, moveaxis, reshape
 from ..call import Call, operator
 from .arithmetic import operand, scaled
 from .indexing import as_rows
@@ -38,6 +38,22 @@ def add_product(call: Call, x: TensorValue, a: TensorValue, b: TensorValue, *, b
     """A `beta` of 0 drops `x`, NaNs and all."""
     result = scaled(matmul(a, b), operand(alpha, call.dtype))
     return result if isinstance(beta, int | float) and beta == 0 else result + scaled(x, operand(beta, call.dtype))
+
+
+@operator("addbmm.default")
+def add_products(call: Call, x: TensorValue, a: TensorValue, b: TensorValue, **factors: Any) -> TensorValue:
+    depth = a.shape[0] * a.shape[2]
+    rows, columns = reshape(moveaxis(a, 0, 1), [a.shape[1], depth]), reshape(b, [depth, b.shape[2]])
+    return add_product(call, x, rows, columns, **factors)
+
+
+@operator("_trilinear")
+def trilinear(_: Call, *arguments: Any) -> TensorValue:
+    """The product of three tensors, each with some axes inserted, summed over some axes."""
+    tensors, inserted, summed = arguments[:3], arguments[3:6], arguments[6]
+    rank = tensors[0].ndim + len(inserted[0])
+    terms = ["".join(ascii_letters[n] for n in range(rank) if n not in axes) for axes in (*inserted, summed)]
+    return einsum(f"{','.join(terms[:3])}->{terms[3]}", *tensors)
 
 
 @operator("einsum")
@@ -69,56 +85,6 @@ def softmax(call: Call, x: TensorValue, axis: int, _: Any) -> TensorValue:
 @operator("log_softmax.int", "_log_softmax")
 def log_softmax(call: Call, x: TensorValue, axis: int, _: Any) -> TensorValue:
     return reshape(nn.log_softmax(as_rows(astype(x, call.dtype)), axis), x.shape)
-
-
-@operator("_safe_softmax")
-def safe_softmax(call: Call, x: TensorValue, axis: int, _: Any) -> TensorValue:
-    return reshape(_attention_weights(widened(as_rows(astype(x, call.dtype)))[0], axis)[0], x.shape)
-
-
-def _attention_weights(scores: TensorValue, axis: int) -> tuple[TensorValue, TensorValue]:
-    """The softmax, which is 0 for a row that is all masked, and the logarithm of its divisor."""
-    top = reductions.max(scores, axis, keepdims=True)
-    shift = where(top == -math.inf, 0, top)
-    weights = exp(scores - shift)
-    total = reductions.sum(weights, axis, keepdims=True)
-    return weights * where(total == 0, 0, 1 / total), where(total == 0, 0, shift + log(total))
-
-
-@operator("scaled_dot_product_attention")
-def attention(_: Call, *arguments: Any, scale: float | None, enable_gqa: bool) -> TensorValue:
-    return _attend(*arguments, scale)[0]
-
-
-@operator("_scaled_dot_product_flash_attention_for_cpu")
-def cpu_attention(_: Call, *arguments: Any, attn_mask: Any, scale: float | None) -> list[TensorValue]:
-    *tensors, dropout, is_causal = arguments
-    return _attend(*tensors, attn_mask, dropout, is_causal, scale)  # type: ignore
-
-
-def _attend(
-    query: TensorValue, key: TensorValue, value: TensorValue, mask: Any, dropout: float, is_causal: bool, scale: Any
-) -> list[TensorValue]:
-    """The scores stay in float32, as they do in PyTorch's kernels."""
-    refuse_dropout(dropout, True)
-    query, key, value = (widened(x)[0] for x in (query, _for_each_head(key, query), _for_each_head(value, query)))
-    depth = query.shape[-1]
-    if scale is None:
-        scale = 1 / math.sqrt(max(depth, 1)) if isinstance(depth, int) else rsqrt(astype(depth, query.dtype))
-    scores = scaled(matmul(query, key.mT), scale)
-    if is_causal:
-        scores = where(tril(full(scores.shape[-2:], True)), scores, -math.inf)
-    if mask is not None:
-        scores = where(mask, scores, -math.inf) if mask.dtype is DType.bool else scores + astype(mask, scores.dtype)
-    weights, logarithms = _attention_weights(scores, -1)
-    return [matmul(weights, value), logarithms[..., 0]]
-
-
-def _for_each_head(x: TensorValue, query: TensorValue) -> TensorValue:
-    """In grouped-query attention, several heads share a key and a value."""
-    if min(x.ndim, query.ndim) < 3 or x.shape[-3] in (1, query.shape[-3]) or query.shape[-3] == 1:
-        return x
-    return selection.repeat(x, floordiv(query.shape[-3], x.shape[-3]), axis=-3)
 
 
 def refuse_dropout(rate: float, training: bool | None) -> None:
@@ -153,7 +119,7 @@ def layer_norm(call: Call, x: TensorValue, shape: Sequence[Dim], weight: Any, bi
 
 @operator("group_norm")
 def group_norm(_: Call, x: TensorValue, groups: int, weight: Any, bias: Any, eps: float, *__: Any) -> TensorValue:
-    return channel_norms.group_norm(x, groups, weight, bias, epsilon=eps)
+    return channel_norms.group_norm(x, groups, weight, bias, eps=eps)
 
 
 @operator("native_group_norm")
@@ -165,5 +131,5 @@ def group_norm_with_statistics(call: Call, x: TensorValue, weight: Any, bias: An
 
 @operator("_native_batch_norm_legit_no_training")
 def batch_norm(call: Call, x: TensorValue, weight: Any, bias: Any, mean: Any, variance: Any, *options: float) -> Any:
-    result = channel_norms.batch_norm(x, mean, variance, weight, bias, epsilon=options[-1])
+    result = channel_norms.batch_norm(x, mean, variance, weight, bias, eps=options[-1])
     return [result, *(zeros(call.sizes(fake.shape)) for fake in call.node.meta["val"][1:])]
