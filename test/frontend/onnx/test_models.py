@@ -1,5 +1,8 @@
 """Whole models and their files: what loads, and what is refused with its cause."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -55,11 +58,11 @@ HEADER = '<ir_version: 10, opset_import: ["": 18]>\n'
         ("k = Cast<to=7>(v) y = GatherND(x, k)", "GatherND 'y'.*cannot be symbolic"),
         ("y = GatherND(x, $0)", "GatherND 'y': the indices.*do not fit"),
         ("t = Equal($1, $1) y = Dropout(x, $0.5, t)", "Dropout 'y': training mode"),
-        ("t = Abs(i) y = Reshape(x, t)", "Reshape 'y': its input 't' must be .* data in the model's input 'i'"),
+        ("t = Abs(i) y = Squeeze(x, t)", "Squeeze 'y': its input 't' must be .* data in the model's input 'i'"),
         ("y = ReduceSum(x, i)", "ReduceSum 'y': its input 'i' must be computed from constants and shapes"),
         (
-            "s = Shape(v) f = Cast<to=1>(s) r = Sqrt(f) t = Cast<to=7>(r) y = Expand(x, t)",
-            "Expand 'y': its input 't' .* arithmetic is not on short lists of int32 or int64",
+            "s = Shape(v) f = Cast<to=1>(s) r = Sqrt(f) t = Cast<to=7>(r) y = Squeeze(x, t)",
+            "Squeeze 'y': its input 't' .* arithmetic is not on short lists of int32 or int64",
         ),
     ],
 )
@@ -166,3 +169,8 @@ def test_an_unknown_node_calls_the_custom_op_of_its_name(model_of):
     assert len(model.kernels) == 1
     with pytest.raises(FusileError, match="ShiftedByOnnxTest 'y': there is no parameter 'bye'"):
         import_source(model_of("float[n,3] x", "y = my.ShiftedByOnnxTest<bye=2.0>(x)"))
+
+
+def test_the_manuals_examples_run():
+    manual = (Path(__file__).parents[3] / "docs" / "onnx.md").read_text()
+    exec("\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), {})
