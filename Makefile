@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-sim test-long conformance lint format docs bench gpu-check
+.PHONY: demo test test-torch test-sim test-long conformance lint format docs bench gpu-check
 
 demo: .venv/has-core
 	$(BIN)/python examples/transformer_block.py
@@ -11,19 +11,24 @@ test: .venv/has-test
 	$(BIN)/lit --succinct --verbose test/lit
 	$(BIN)/pytest --quiet --numprocesses auto
 
+# These need PyTorch, which is a download of some GB on most machines, so they are not part of `make test`.
+test-torch: .venv/has-test-torch
+	$(BIN)/pytest --quiet --numprocesses auto test/pytorch
+
 # The op, custom-op and random-graph tests again, on the simulator, with every kernel assembled by ptxas.
 ON_ANY_DEVICE := test/frontend test/gpu test/library test/passes test/engine/test_random_graphs.py
 test-sim: .venv/has-test
 	$(BIN)/pytest --quiet --numprocesses auto --device sim --assemble -m "" $(ON_ANY_DEVICE)
 
-test-long: .venv/has-test
+test-long: .venv/has-test-torch
 	$(BIN)/pytest --quiet --numprocesses auto -m long
+	$(BIN)/pytest --quiet --numprocesses auto -m long test/pytorch
 
 # ONNX's node tests. For example: make conformance ARGS="--device sim conv"
 conformance: .venv/has-core
 	PYTHONPATH=test $(BIN)/python -P -m conformance $(ARGS)
 
-lint: .venv/has-test .venv/has-lint
+lint: .venv/has-test-torch .venv/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright

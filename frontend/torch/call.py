@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from operator import getitem
 from typing import Any, TypeVar
 
 import torch
@@ -70,4 +71,4 @@ class Call:
 
     def wants(self, position: int) -> bool:
         """Whether one of several results is used."""
-        return any(user.users and user.args[1:] == (position,) for user in self.node.users)
+        return any(user.users and user.target is getitem and user.args[1] == position for user in self.node.users)

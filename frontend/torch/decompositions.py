@@ -40,8 +40,9 @@ def calls_in(module: GraphModule) -> Iterator[Node]:
                 yield node
 
 
-def has_only_converted_operators(module: GraphModule) -> bool:
-    return all(converter_of(node.target) is not None for node in calls_in(module))
+def needs_tracing(module: GraphModule) -> bool:
+    """To decompose an operator, or to learn which memory `as_strided` reads, which a file does not record."""
+    return any(converter_of(node.target) is None or "as_strided" in str(node.target) for node in calls_in(module))
 
 
 def check_operators(module: GraphModule) -> None:

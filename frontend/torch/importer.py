@@ -19,7 +19,7 @@ from ..graph.graph import Graph
 from ..graph.indexing import buffer_store
 from ..graph.primitives import as_tensor
 from ..graph.views import permute_dims
-from .decompositions import calls_in, check_operators, decompositions, has_only_converted_operators
+from .decompositions import calls_in, check_operators, decompositions, needs_tracing
 from .guards import require_guards, require_ranges
 from .inputs import declare_inputs
 from .sources import blaming
@@ -112,7 +112,7 @@ def uses_only_pytorch(program: ExportedProgram) -> bool:
 
 def _decomposed(program: ExportedProgram) -> ExportedProgram:
     """Without in-place operators, and without those that PyTorch can put in terms of ours."""
-    if has_only_converted_operators(program.graph_module):
+    if not needs_tracing(program.graph_module):
         return program
     try:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # About PyTorch's own code.

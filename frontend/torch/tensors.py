@@ -31,6 +31,10 @@ def array_of(tensor: torch.Tensor) -> Array:
     return (copy.view(torch.uint16) if dtype is DType.bfloat16 else copy).numpy().view(dtype.numpy)
 
 
+def is_dense(tensor: torch.Tensor) -> bool:
+    return torch._prims_common.is_non_overlapping_and_dense_or_false(tensor)
+
+
 def storage_order(tensor: torch.Tensor) -> list[int]:
     """The axes of a dense tensor, from the outermost in memory to the innermost."""
     if torch._prims_common.is_contiguous_or_false(tensor):

@@ -92,6 +92,8 @@ class Translation:
             return make_constant(array_of(found), node.name) if isinstance(found, torch.Tensor) else found
         if node.target is operator.getitem:
             results, position = self.value(node.args[0]), self.value(node.args[1])
+            if node.users and (position >= len(results) or results[position] is None):
+                raise FusileError(f"its result {position} is not supported")
             return results[position] if node.users else None
         call = Call(node, self._symbols, self._values)
         if (convert := converter_of(node.target)) is None:
@@ -124,7 +126,8 @@ class Translation:
             values = value if isinstance(value, list | tuple) else [value]
             return [self._conform(each, other) for each, other in zip(values, fake, strict=False)]
         if isinstance(fake, NUMBERS):
-            return self._match(value, expression_of(fake))
+            self._match(value, expression_of(fake))
+            return value
         if not isinstance(fake, torch.Tensor) or value is None:
             return value
         if value.ndim != fake.ndim:

@@ -1,8 +1,21 @@
 """The converters, one file for each family of operators. Importing them registers them."""
 
-from . import arithmetic, control, creation, indexing, layers, ordering, recurrent, reductions, updates, views, windows
+from . import (
+    arithmetic,
+    attention,
+    control,
+    creation,
+    indexing,
+    layers,
+    ordering,
+    recurrent,
+    reductions,
+    updates,
+    views,
+    windows,
+)  # fmt: skip
 
 __all__ = [
-    "arithmetic", "control", "creation", "indexing", "layers", "ordering", "recurrent", "reductions", "updates",
-    "views", "windows",
+    "arithmetic", "attention", "control", "creation", "indexing", "layers", "ordering", "recurrent", "reductions",
+    "updates", "views", "windows",
 ]  # fmt: skip

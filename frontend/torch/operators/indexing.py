@@ -49,6 +49,8 @@ def index_select(call: Call, x: TensorValue, axis: int, indices: TensorValue) ->
 @operator("gather.default")
 def gather(_: Call, x: TensorValue, axis: int, indices: TensorValue, **__: Any) -> TensorValue:
     """Nothing broadcasts: the indices may be shorter than the tensor on any axis."""
+    if indices.size == 0:
+        return zeros(indices.shape, dtype=x.dtype)
     x, picks = as_rows(x), as_rows(indices)
     for other, size in enumerate(picks.shape):
         if other != axis % x.ndim:
@@ -62,6 +64,11 @@ def gather(_: Call, x: TensorValue, axis: int, indices: TensorValue, **__: Any) 
 @operator("index.Tensor", "_unsafe_index.Tensor")
 def index(_: Call, x: TensorValue, indices: Sequence[TensorValue | None]) -> TensorValue:
     return selection.getitem(x, index_key(indices))
+
+
+@operator("take")
+def take(_: Call, x: TensorValue, indices: TensorValue) -> TensorValue:
+    return indexing.take(reshape(x, [x.size]), indices)
 
 
 @operator("nonzero")
@@ -86,6 +93,19 @@ def bincount(_: Call, x: TensorValue, weights: TensorValue | None, least: Dim) -
     count = size_from(maximum(maximum(reductions.max(positions), -1) + 1, least))
     terms = full_like(positions, 1) if weights is None else astype(weights, DType.float64)
     return make_scatter(zeros([count], dtype=terms.dtype), positions_from_start(positions, count), terms, 0, "add")
+
+
+@operator("histc.default")
+def histogram(_: Call, x: TensorValue, bins: int, low: float, high: float) -> TensorValue:
+    """With no range it takes that of the elements, and widens a range of one value."""
+    values = astype(reshape(x, [x.size]), x.dtype.accumulator if x.dtype.is_float else DType.float64)
+    start, end = (astype(each, values.dtype) for each in (low, high))
+    if low == high and x.size != 0:
+        start, end = reductions.min(values), reductions.max(values)
+    start, end = where(start == end, start - 1, start), where(start == end, end + 1, end)
+    places = astype((values - start) * bins / (end - start), DType.int64).clip(max=bins - 1)
+    places = where((values >= start) & (values <= end), places, DROPPED)
+    return make_scatter(zeros([bins], dtype=DType.int64), places, full_like(places, 1), 0, "add")
 
 
 @operator("_embedding_bag", "_embedding_bag_forward_only")

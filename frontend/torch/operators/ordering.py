@@ -7,7 +7,7 @@ from typing import Any
 from ....base.dtypes import DType
 from ....ir.expr import Dim
 from ...graph import reductions, sorting
-from ...graph.elementwise import astype
+from ...graph.elementwise import astype, where
 from ...graph.indexing import take_along_axis
 from ...graph.uniques import UniqueAll, unique_all, unique_slices
 from ...graph.value import TensorValue
@@ -15,6 +15,7 @@ from ...graph.views import expand_dims, moveaxis, reshape
 from ..call import Call, operator
 from .arithmetic import common_dtype, operand
 from .indexing import as_rows
+from .views import along
 
 
 @operator("sort.default", "sort.stable")
@@ -26,6 +27,27 @@ def sort(_: Call, x: TensorValue, dim: int, descending: bool, **__: Any) -> list
 @operator("topk")
 def top_k(call: Call, x: TensorValue, count: Dim, axis: int, largest: bool, _: bool) -> list[TensorValue]:
     return [reshape(each, call.shape) for each in sorting.top_k(as_rows(x), count, axis=axis, largest=largest)]
+
+
+def _ranked(call: Call, x: TensorValue, axis: int, rank: Dim) -> list[TensorValue]:
+    """The element that sorting would put at `rank`, and its position."""
+    position = expand_dims(along(sorting.argsort(x, axis), axis, rank), axis)
+    return [reshape(take_along_axis(x, position, axis), call.shape), reshape(position, call.shape)]
+
+
+@operator("kthvalue.default")
+def kth_value(call: Call, x: TensorValue, count: Dim, axis: int, _: bool) -> list[TensorValue]:
+    return _ranked(call, as_rows(x), axis, count - 1)
+
+
+@operator("median.default", "median.dim")
+def median(call: Call, x: TensorValue, axis: int | None = None, _: bool = False) -> Any:
+    """The lower of the two middle elements, or the first NaN."""
+    rows, place = (reshape(x, [x.size]), 0) if axis is None else (as_rows(x), axis)
+    value, position = _ranked(call, rows, place, (rows.shape[place] - 1) // 2)
+    top, first = (reshape(each(rows, place), call.shape) for each in (reductions.max, reductions.argmax))
+    results = [where(top != top, top, value), where(top != top, first, position)]
+    return results[0] if axis is None else results
 
 
 def _search(dtype: DType, table: TensorValue, values: Any, right: bool) -> TensorValue:

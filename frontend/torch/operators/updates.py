@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ....base.dtypes import DType
@@ -11,17 +11,19 @@ from ....ir.expr import Dim, floordiv, maximum, minimum, mod, product
 from ....ir.index_map import Coordinates
 from ...graph import selection
 from ...graph.broadcasting import broadcast_shapes
-from ...graph.creation import full, ones_like, zeros_like
+from ...graph.creation import arange, full, ones_like, zeros_like
 from ...graph.elementwise import astype, where
 from ...graph.indexing import _slice_range, take
 from ...graph.primitives import make_map, make_view, require
 from ...graph.scans import cumulative_sum
 from ...graph.scatters import scatter_along_axis, scatter_slices
 from ...graph.value import TensorValue
-from ...graph.views import broadcast_to, concat, expand_dims, moveaxis, narrow, rebind, reshape
+from ...graph.views import broadcast_to, concat, expand_dims, moveaxis, narrow, permute_dims, rebind, reshape
 from ..call import Call, operator
+from ..tensors import is_dense, storage_order
 from .arithmetic import operand, scaled
 from .indexing import as_rows, from_start, index_key
+from .views import diagonal, strided
 
 _REDUCTIONS = {"sum": "add", "mean": "add", "prod": "multiply", "amax": "max", "amin": "min"}
 
@@ -55,6 +57,26 @@ def select_scatter(_: Call, x: TensorValue, source: TensorValue, axis: int, inde
     require(maximum(index + 1, -index), "<=", size, "index {} is out of range for an axis of size {}", index, size)
     is_replaced = make_map([], x.shape, lambda region: region.index(region.at[axis] - mod(index, size)) == 0)
     return where(is_replaced, expand_dims(astype(source, x.dtype), axis % x.ndim), x)
+
+
+def _scatter_view(x: TensorValue, source: TensorValue, view: Callable[[TensorValue], TensorValue]) -> TensorValue:
+    """The same view of the elements' positions says where the source goes."""
+    positions = view(reshape(arange(x.size), x.shape))
+    return reshape(scatter_slices(reshape(x, [x.size]), [positions], astype(source, x.dtype)), x.shape)
+
+
+@operator("diagonal_scatter")
+def diagonal_scatter(call: Call, x: TensorValue, source: TensorValue, *place: int) -> TensorValue:
+    return _scatter_view(x, source, lambda positions: diagonal(call, positions, *place))
+
+
+@operator("as_strided_scatter")
+def as_strided_scatter(call: Call, x: TensorValue, source: TensorValue, shape: Any, strides: Any, start: Any) -> Any:
+    fake = call.fake(0)
+    if not is_dense(fake) or call.sizes([fake.storage_offset()]) != (0,):
+        raise FusileError("it can only write to a tensor that fills its memory")
+    order = storage_order(fake)
+    return _scatter_view(x, source, lambda each: strided(permute_dims(each, order), shape, strides, start or 0))
 
 
 def _scatter(x: TensorValue, axis: int, indices: TensorValue, source: Any, reduce: str | None) -> TensorValue:

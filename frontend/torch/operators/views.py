@@ -5,9 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-from torch.fx import Node
-
 from ....base.errors import FusileError
 from ....ir.expr import Dim, maximum, minimum, product
 from ....ir.index_map import Coordinates, unravel
@@ -17,7 +14,7 @@ from ...graph.indexing import getitem
 from ...graph.primitives import make_view, require
 from ...graph.value import TensorValue
 from ..call import Call, operator
-from ..tensors import storage_order, view_source
+from ..tensors import is_dense, storage_order, view_source
 from .arithmetic import operand
 
 
@@ -129,11 +126,15 @@ def as_strided(call: Call, _: TensorValue, shape: Sequence[Dim], strides: Sequen
     while (source := view_source(owner)) is not None:
         owner = source
     fake = owner.meta["val"]
-    if not isinstance(owner, Node) or not torch._prims_common.is_non_overlapping_and_dense_or_false(fake):
+    if not is_dense(fake):
         raise FusileError("it reads an input that was strided when traced; trace with a contiguous one")
     memory = views.permute_dims(call.values[owner], storage_order(fake))
     own_offset, memory_offset = call.sizes([call.fake(0).storage_offset(), fake.storage_offset()])
-    start = (own_offset if offset is None else offset) - memory_offset
+    return strided(memory, shape, strides, (own_offset if offset is None else offset) - memory_offset)
+
+
+def strided(memory: TensorValue, shape: Sequence[Dim], strides: Sequence[Dim], start: Dim) -> TensorValue:
+    """The elements at these row-major positions."""
 
     def position(at: Coordinates) -> Dim:
         return start + sum(index * stride for index, stride in zip(at, strides, strict=True))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ....base.dtypes import DType
+from ....base.errors import FusileError
 from ....ir.expr import Dim, ceildiv, floordiv, minimum, mod, product
 from ....ir.index_map import Coordinates
 from ...graph import pooling, reductions
@@ -117,6 +118,8 @@ def _adaptive_max_pool(rank: int, call: Call, x: TensorValue, _: Any) -> list[Te
 def _upsample(mode: str, coordinates: str, antialias: bool, call: Call, x: TensorValue, _: Any, *rest: Any) -> Any:
     """After the sizes come `align_corners`, unless the mode is nearest, and then the scales or a list of them."""
     aligned, scales = (False, rest) if mode == "nearest" else (rest[0], rest[1:])
+    if aligned and antialias:
+        raise FusileError("antialias is not supported together with align_corners")
     factors = scales[0] if isinstance(scales[0], list) else [*scales, None, None][: x.ndim - 2]
     how = {"mode": mode, "coordinates": "align_corners" if aligned else coordinates, "antialias": antialias}
     return resize(x, call.shape[2:], scale=None if aligned else factors, **how)
