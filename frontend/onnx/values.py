@@ -14,6 +14,7 @@ from ...ir.constants import Constant
 from ...ir.expr import Dim
 from ..graph.primitives import add_op, store_constant, tensor_attr
 from ..graph.value import TensorValue
+from ..graph.views import narrow, squeeze
 
 
 class Stored:
@@ -40,6 +41,11 @@ class TensorSequence:
     dtype: DType
     length: Dim
     element: Callable[[Dim], TensorValue]
+    stack: TensorValue | None = None  # A tensor whose rows are the elements, if there is one already.
+
+    @staticmethod
+    def of_rows(stack: TensorValue) -> TensorSequence:
+        return TensorSequence(stack.dtype, stack.shape[0], lambda row: squeeze(narrow(stack, 0, row, 1), 0), stack)
 
     @staticmethod
     def of(dtype: DType, tensors: Sequence[TensorValue]) -> TensorSequence:

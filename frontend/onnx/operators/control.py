@@ -19,6 +19,7 @@ from ...graph.primitives import normalize_axis, require
 from ...graph.sizes import size_from
 from ...graph.value import TensorValue
 from ..node import Node, operator
+from ..ordering import names_used_by
 from ..values import EmptyOptional, TensorSequence
 
 
@@ -73,15 +74,33 @@ def loop_(node: Node) -> list[Any]:
         # ONNX's table says that a loop without a condition ignores its body's, but ONNX Runtime heeds it.
         return _single(going_on, "its body's condition"), results[:count], _tensors(results[count:], "its scan outputs")
 
-    if not all(isinstance(value, TensorValue) for value in initial):
+    tensors = [n for n, value in enumerate(initial) if isinstance(value, TensorValue)]
+    lists = [n for n in range(count) if n not in tensors]
+    if lists and (isinstance(limit, int) or not all(_is_only_appended_to(node, n) for n in lists)):
         return _unrolled(step, initial, starts, limit)
 
     def tensor_step(number: Dim, *carried: Any) -> tuple[Any, Sequence[Any], Sequence[Any]]:
-        going_on, following, rows = step(number, *carried)
-        return going_on, _tensors(following, "the values that it carries"), rows
+        given = dict(enumerate(initial)) | dict(zip(tensors, carried, strict=True))
+        going_on, following, rows = step(number, *given.values())
+        appended = [following[n].element(0) for n in lists]
+        return going_on, _tensors([following[n] for n in tensors], "the values that it carries"), [*appended, *rows]
 
-    last, stacks = loop(tensor_step, initial, condition=starts, at_most=limit)
-    return [*last, *stacks]
+    last, stacks = loop(tensor_step, [initial[n] for n in tensors], condition=starts, at_most=limit)
+    results = dict(zip([*tensors, *lists], [*last, *map(TensorSequence.of_rows, stacks[: len(lists)])], strict=True))
+    return [*(results[n] for n in range(count)), *stacks[len(lists) :]]
+
+
+def _is_only_appended_to(node: Node, position: int) -> bool:
+    """Whether a carried sequence starts empty, and each iteration just adds a tensor to it, as to a scan output."""
+    body, first = node.body("body"), node.value(position + 2)
+    if not isinstance(first, TensorSequence) or first.length != 0 or len(body.input) <= position + 2:
+        return False
+    before, after = body.input[position + 2].name, body.output[position + 1].name
+    uses = [*(name for inner in body.node for name in names_used_by(inner)), *(each.name for each in body.output)]
+    return uses.count(before) == uses.count(after) == 1 and any(
+        (x.op_type, x.input[:1], x.output) == ("SequenceInsert", [before], [after]) and not any(x.input[2:])
+        for x in body.node
+    )
 
 
 def _trip_limit(node: Node) -> Dim | None:

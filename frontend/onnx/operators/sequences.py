@@ -7,7 +7,7 @@ import numpy as np
 from ....base.arrays import Array
 from ....base.dtypes import DType
 from ....base.errors import FusileError
-from ....ir.expr import Dim, ceildiv, maximum, minimum
+from ....ir.expr import Dim, ceildiv, maximum, minimum, product
 from ...graph import creation, indexing, views
 from ...graph.primitives import normalize_axis, require
 from ...graph.value import TensorValue
@@ -87,16 +87,24 @@ def split_to_sequence(node: Node) -> TensorSequence:
     def element(position: Dim) -> TensorValue:
         size = 1 if part == 1 else maximum(minimum(part, whole - position * part), 0)
         piece = views.narrow(x, axis, position * part, size)
-        return piece if node.has(1) or node.get("keepdims", 1) else views.squeeze(piece, axis)
+        # ONNX says that `split` overrides `keepdims`. ONNX Runtime does not, and PyTorch's `unbind` relies on that.
+        return piece if part != 1 or node.get("keepdims", 1) else views.squeeze(piece, axis)
 
     return TensorSequence(x.dtype, ceildiv(whole, part), element)
 
 
 @operator("ConcatFromSequence")
 def concat_from_sequence(node: Node) -> TensorValue:
-    if not (tensors := _sequence(node).tensors()):
-        raise FusileError("the sequence is empty")
-    return (views.stack if node.get("new_axis", 0) else views.concat)(tensors, axis=node.get("axis"))
+    sequence, adds_axis = _sequence(node), bool(node.get("new_axis", 0))
+    if sequence.stack is None:
+        if not (tensors := sequence.tensors()):
+            raise FusileError("the sequence is empty")
+        return (views.stack if adds_axis else views.concat)(tensors, axis=node.get("axis"))
+    axis = normalize_axis(node.get("axis"), sequence.stack.ndim - (not adds_axis))
+    x = views.moveaxis(sequence.stack, 0, axis)
+    return (
+        x if adds_axis else views.reshape(x, [*x.shape[:axis], product(x.shape[axis : axis + 2]), *x.shape[axis + 2 :]])
+    )
 
 
 @operator("SequenceMap")

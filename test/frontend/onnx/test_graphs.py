@@ -117,6 +117,24 @@ def test_sequences(model_of, matches_runtime):
         model.execute(random_array((0, 4)), np.array(0))
 
 
+LOOP_OVER_ROWS = """
+    rows = SplitToSequence<keepdims=0>(x, $1)  count = SequenceLength(rows)  empty = SequenceEmpty()
+    all, total = Loop(count, "", empty, start) <body = b (int64 i, bool c, seq(float[2,3]) before, float[2,3] h) =>
+        (bool d, seq(float[2,3]) after, float[2,3] next) {
+        d = Identity(c)  row = SequenceAt(rows, i)  next = Add(h, row)  after = SequenceInsert(before, next)}>
+    stacked = ConcatFromSequence<axis=1, new_axis=1>(all)  joined = ConcatFromSequence<axis=-1>(all)
+    last = SequenceAt(all, $-1)
+"""
+
+
+def test_a_loop_over_a_list_that_appends_to_another_as_pytorch_exports_it(model_of, matches_runtime):
+    feeds = [{"x": random_array((n, 3))} for n in (1, 4)]
+    matches_runtime(model_of("float[n,3] x", LOOP_OVER_ROWS, start=X), *feeds)
+    for old, new in [("(before, next)", "(before, next, $0)"), ("SequenceAt(rows, i)", "SequenceAt(before, $-1)")]:
+        with pytest.raises(FusileError, match=r"Loop 'all'.*needs a fixed trip count"):
+            import_source(model_of("float[n,3] x", LOOP_OVER_ROWS.replace(old, new), start=X))
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [
