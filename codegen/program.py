@@ -22,7 +22,7 @@ from ..ir import host, kernel
 from ..ir.attributes import type_of
 from ..ir.constants import Constant
 from ..ir.expr import Atom, Dim, format_shape, symbols_of
-from ..ir.index_map import parameter
+from ..ir.index_map import IndexMap, parameter
 from ..ir.locations import describe
 from .cells import Cells
 from .expressions import CheckedExpressions, Expressions
@@ -297,7 +297,8 @@ class Program:
 
     def report_checks(self, op: host.LaunchOp, first: int = 0) -> None:
         emit = self.emit
-        for number, (message, showing) in enumerate(zip(op.get("checks") or (), op.get("showing") or (), strict=True)):
+        maps: Sequence[IndexMap] = op.get("showing") or ()
+        for number, (message, showing) in enumerate(zip(op.get("checks") or (), maps, strict=True)):
             failed = emit.icmp_signed("==", emit.get_field(self.state, CallState.failed_check), I64(first + number + 1))
             values: dict[Atom, Value] = {symbol: self.sizes(symbol.expr) for symbol in symbols_of(*showing.results)}
             values[parameter(0)] = emit.get_field(self.state, CallState.failed_value)

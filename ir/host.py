@@ -51,7 +51,7 @@ class ProgramOp(Op):
         return list(itertools.takewhile(lambda op: isinstance(op, kinds), self.block.ops))
 
     @property
-    def late_outputs(self) -> set[Operation]:
+    def late_outputs(self) -> set[OutputOp]:
         """Those whose sizes come from data."""
         return {op for op in self.walk() if isinstance(op, OutputOp)}.difference(self.prologue)
 

@@ -136,7 +136,7 @@ class Flow:
     def _add_bodies(self, op: graph.ControlOp, held: Held, within: tuple[str, ...]) -> None:
         after: Held = defaultdict(list)
         for name, body in zip(op.BODIES, op.bodies, strict=True):
-            inside = {argument: held.get(x, []) for argument, x in zip(body.block.args, op.operands, strict=True)}
+            inside: Held = {own: held.get(x, []) for own, x in zip(body.block.args, op.operands, strict=True)}
             self._add_launches(body, inside, (*within, f"{_PLACES[name]} {describe(op)}"))
             buffers = [pair for pair in zip(op.operands, body.block.args, strict=True) if _is_buffer(pair[0])]
             for outer, inner in (*zip(op.results, body.returned, strict=True), *buffers):

@@ -31,8 +31,8 @@ class Body:
             (BufferValue if isinstance(argument.type, BufferAttr) else TensorValue)(self.graph, argument)
             for argument in self.block.args
         ]
-        self._outer_symbols = set(self.graph._symbols)
-        self._scope: tuple[dict[Symbol, None], dict[object, object]] = dict(self.graph._symbols), {}
+        self._symbols: dict[Symbol, None] = {}  # Those that its own ops bind.
+        self._facts: dict[object, object] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -45,22 +45,31 @@ class Body:
     def open(self) -> Generator[None, None, None]:
         """New ops go in this body, and the symbols that they bind stay in it."""
         owner = self.graph
-        outside = owner._symbols, owner._facts, owner._location
-        owner._symbols, owner._facts = self._scope
+        outside, count = (owner._facts, owner._location), len(owner._symbols)
+        owner._facts = self._facts
+        owner._symbols.update(self._symbols)
         owner._blocks.append(self.block)
         try:
             yield
         finally:
             owner._blocks.pop()
-            owner._symbols, owner._facts, owner._location = outside
+            owner._facts, owner._location = outside
+            self._symbols = dict(owner._symbols.popitem() for _ in range(len(owner._symbols) - count))
 
     def give(self, results: Sequence[TensorValue]) -> None:
         with self.open():
             self.graph._add(graph.OutputOp.make([result._ssa for result in results]))
 
+    @property
+    def function(self) -> graph.BodyOp:
+        """Once it is in the module."""
+        function = self.block.parent_op()
+        assert isinstance(function, graph.BodyOp)
+        return function
+
     def is_private(self, size: Dim) -> bool:
         """Whether a size cannot be written outside."""
-        return not self._outer_symbols.issuperset(leaves(size))
+        return any(leaf in self._symbols for leaf in leaves(size))
 
     def outer_values(self) -> list[SSAValue]:
         operands = (operand for op in self.block.ops for operand in op.operands)

@@ -21,6 +21,7 @@ from ...ir.attributes import BufferAttr, TensorAttr
 from ...ir.expr import Expr, Symbol, symbols_of
 from ...ir.locations import Location, located
 from ...ir.module import module_text, save_module
+from ...ir.shape_values import ShapeValues
 from ...ir.symbols import solve_symbols
 from ...ir.types import BufferType, TensorType
 from .value import BufferValue, TensorValue
@@ -65,6 +66,7 @@ class Graph:
         self._symbols = dict.fromkeys(symbols_of(*(size for declared in input_types for size in declared.shape)))
         self._names = {symbol.name for symbol in self._symbols}  # Of all symbols and bodies, in scope or not.
         self._subgraphs: dict[object, Any] = {}
+        self._shape_values = ShapeValues()
         self._custom_ops: dict[str, Op] = {}
         self._op_numbers = itertools.count()
         self._weight_names: set[str] = set()

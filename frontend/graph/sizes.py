@@ -9,7 +9,6 @@ from ...base.dtypes import DType
 from ...base.errors import FusileError
 from ...ir import graph
 from ...ir.expr import Dim, Expr
-from ...ir.shape_values import ShapeValues
 from ...ir.types import as_dim
 from .elementwise import astype, minimum
 from .graph import current_graph
@@ -41,7 +40,7 @@ def sizes_from(x: Any, at_most: Sequence[Dim | str] | None = None) -> list[Dim]:
     check_bound(*limits or ())
     if count == 0:
         return []
-    if (known := ShapeValues().of(x._ssa)) is not None:
+    if (known := owner._shape_values.of(x._ssa)) is not None:
         return _checked([size if isinstance(size, Expr) else int(size) for size in known.flat], limits)
     if (key := (x._ssa, limits)) not in owner._facts:
         if x.dtype is not DType.bool or limits is not None:

@@ -110,5 +110,5 @@ def _trace(function: Callable[..., Any], name: str, given: Sequence[Any], nest: 
         outer_values = body.outer_values()
         (title,), captured = add_bodies([body], [name])
     types = [(x.dtype, [(size, body.is_private(size)) for size in x.shape]) for x in results]
-    symbols = FreeSymbols()(graph.bodies_of(body.graph._module)[title])
+    symbols = FreeSymbols()(body.function)
     return _Traced(title, outer_values, captured, set(symbols), types, result_nest)

@@ -18,7 +18,7 @@ from ..attributes import BufferAttr, LiteralAttr, ShapeAttr, SizeAttr, TensorAtt
 from ..expr import Dim, Expr, Symbol, maximum
 from ..index_map import Shape
 from .base import GraphOp
-from .function import BodyOp, functions_of
+from .function import BodyOp, FuncOp, Function, functions_of
 
 
 class BindingOp(GraphOp):
@@ -66,10 +66,19 @@ class ControlOp(BindingOp):
 
     @property
     def bodies(self) -> list[BodyOp]:
+        found = [self._body_named(self.get(name)) for name in self.BODIES]
+        return [body for body in found if body is not None]
+
+    def _body_named(self, title: str) -> BodyOp | None:
         module = self.get_toplevel_object()
-        assert isinstance(module, ModuleOp)
-        named = bodies_of(module)
-        return [named[self.get(name)] for name in self.BODIES]
+        if not isinstance(module, ModuleOp):
+            return None
+        # The module remembers the last search, since one for each op would take quadratic time.
+        body = vars(module).get("_bodies", {}).get(title)
+        if body is None or body.parent_op() is not module or body.title.data != title:
+            named = vars(module)["_bodies"] = bodies_of(module)
+            body = named.get(title)
+        return body
 
     @property
     def updated(self) -> list[SSAValue]:
@@ -97,11 +106,11 @@ class ControlOp(BindingOp):
     def require_bodies(self) -> None:
         self.require_symbols(self.get("binds") or ())
         self.require(len(set(self.updated)) == len(self.updated), "takes each buffer only once")
-        function, earlier = self.parent_op(), set[object]()
-        while function is not None and (function := function.prev_op) is not None:
-            earlier.add(function.title.data if isinstance(function, BodyOp) else None)
         for title in map(self.get, self.BODIES):
-            self.require(isinstance(title, str) and title in earlier, f"no earlier graph.body is named {title!r}")
+            body, place = self._body_named(title), self.parent_op()
+            while isinstance(place, Function) and not isinstance(place, FuncOp) and place.prev_op is not body:
+                place = place.prev_op
+            self.require(body is not None and isinstance(place, Function), f"no earlier graph.body is named {title!r}")
 
     def verify_(self) -> None:
         self.require_bodies()

@@ -68,6 +68,10 @@ class FuncOp(Function):
 
     def verify_(self) -> None:
         Function.verify_(self)
+        later = self.next_op
+        while later is not None and not isinstance(later, BodyOp):
+            later = later.next_op
+        self.require(later is None, "must come after every graph.body")
         self.require(_are_names(self.inputs.data, len(self.block.args)), "needs one name for each input")
         self.require(_are_names(self.outputs.data, len(self.returned)), "needs one name for each output")
         self.require(len(set(self.inputs.data)) == len(self.block.args), "two inputs have the same name")

@@ -10,7 +10,7 @@ import pytest
 from cuda.bindings import driver as cu
 from exporting import build, check_net, execute_net, net, net_inputs
 
-from fusile import Accelerator, FusileError, InferenceSession
+from fusile import Accelerator, FusileError, InferenceSession, Tensor
 from fusile.runtime.exported import Options
 
 standin, folder = cuda_standin.install(), Path.cwd()
@@ -61,3 +61,8 @@ for model in (jit, loaded):
 check_net(execute_net(loaded, 0), 0)
 with pytest.raises(FusileError, match=r"compiled for sm_90, so it runs on an Accelerator\(\), not on CPU"):
     InferenceSession().load("libnet.so")
+
+InferenceSession([Accelerator(0)]).load(Path(__file__).with_name("released") / "v2.mlir").export("libloops.so")
+looping, calls = InferenceSession([Accelerator(0)]).load("libloops.so"), Tensor.from_numpy(np.zeros(1, np.int32))
+found = looping.execute(np.array([5, 2]), np.array(1), calls.to(Accelerator(0)))
+assert [y.to_numpy().tolist() for y in found] == [[5], [5, 2, 5, 6], [7, 12]]

@@ -1,6 +1,8 @@
 """Branches, loops, subgraphs and sizes from data, against Python's own control flow on NumPy arrays."""
 
 import re
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -211,6 +213,12 @@ def test_a_result_has_no_negative_size_even_if_its_body_never_runs():
         interpreted(Graph("negative", forward, [ROWS, COUNT]), W[:2], np.array(0))
 
 
+def test_the_manuals_examples_run(tmp_path):
+    page = (Path(__file__).parents[3] / "docs" / "control-flow.md").read_text()
+    (tmp_path / "manual.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
+    assert "network" in runpy.run_path(str(tmp_path / "manual.py"))
+
+
 def escaping(x, k, *, as_size):
     kept = []
     ops.cond(k > 0, lambda: kept.append(size_from(k) if as_size else x + 1), lambda: None)
@@ -257,6 +265,7 @@ def test_a_mistake_names_its_line_and_leaves_the_graph_usable(forward, problem):
         (r"    graph.sizes %\d+ binds \[holds.*\n", "", "is not in the shape of any input"),
         (r'else "else\d+"', 'else "other"', "no earlier graph.body is named 'other'"),
         (r" binds \[size\d+\] :", " :", "cannot be"),
+        (r'(graph.body ("else\d+").*\n)', r"\1graph.call to \2\n", "no earlier graph.body is named 'else"),
     ],
 )
 def test_edited_ir_is_refused(old, new, problem, tmp_path):
