@@ -11,17 +11,17 @@ def softcap(out: lang.Output, x: lang.Input, *, limit: float) -> None:
     lang.foreach(out, lambda at: limit * lang.tanh(x[at] / limit))
 
 
-class Head(torch.nn.Module):
+class Block(torch.nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.norm, self.project = torch.nn.LayerNorm(64), torch.nn.Linear(64, 100)
+        self.norm, self.project = torch.nn.LayerNorm(64), torch.nn.Linear(64, 64)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return softcap(self.project(self.norm(x)), limit=3.0)
+        return x + softcap(self.project(self.norm(x)), limit=3.0).relu()
 
 
 if __name__ == "__main__":
-    module, x = Head().eval(), torch.randn(32, 64)
+    module, x = Block().eval(), torch.randn(32, 64)
     program = torch.export.export(module, (x[:2],), dynamic_shapes=[{0: torch.export.Dim("batch")}])
     model = InferenceSession().load(program)
     for kernel in model.kernels:

@@ -45,7 +45,7 @@ def _watch(tensor: torch.Tensor, before: Contents | None) -> Contents | None:
     elements = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(storage)
     digest = hashlib.sha256(elements.to("cpu", copy=True).numpy().data).digest()
     try:
-        torch._lazy_clone(elements)
+        elements._lazy_clone()
     except RuntimeError:  # Shared memory, or that of another allocator.
         return None
     if before is None or before.digest == digest:

@@ -27,10 +27,13 @@ def read_program(path: Path, define_op: Callable[[str], object]) -> ExportedProg
     require_pytorch(f"loading {path}")
     from torch.export.pt2_archive._package import load_pt2
 
+    from .trees import standing_in_for_classes
+
     for name in sorted(set(re.findall(r'"torch\.ops\.fusile\.(\w+)\.', text))):
         define_op(name)
     try:
-        with path.open("rb") as file:  # By name, PyTorch takes only a lower-case extension.
+        # By name, PyTorch takes only a lower-case extension.
+        with path.open("rb") as file, standing_in_for_classes(text):
             return load_pt2(file).exported_programs["model"]
     except Exception as error:
         cause = error.__cause__ or error
@@ -46,7 +49,7 @@ def _checked_text(path: Path) -> str:
         with zipfile.ZipFile(path) as archive:
             programs = [name for name in archive.namelist() if name.endswith("/models/model.json")]
             if not programs:
-                raise FusileError(f"{path} holds no exported program; write it with torch.export.save")
+                raise FusileError(f"{path} holds no exported program; write it with torch.export.save in PyTorch 2.13")
             if (damaged := archive.testzip()) is not None:
                 raise FusileError(f"{path} is damaged: {damaged} does not match its checksum")
             return archive.read(programs[0]).decode()

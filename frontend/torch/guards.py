@@ -14,11 +14,11 @@ import sympy
 import torch
 from torch.export import ExportedProgram
 from torch.export.exported_program import _get_shape_env
-from torch.utils import _pytree as pytree
 
 from ...base.errors import FusileError
 from ..graph.primitives import require
 from .symbols import Symbols, expression_of
+from .trees import leaf_paths
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
@@ -31,7 +31,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "min": lambda *sizes: functools.reduce(torch.sym_min, sizes),
     "abs": abs, "round": round, "float": torch.sym_float, "torch.sym_float": torch.sym_float,
     "math.floor": math.floor, "math.ceil": math.ceil, "math.trunc": math.trunc,
-    "math.sqrt": torch._sym_sqrt, "torch._sym_sqrt": torch._sym_sqrt,
+    "math.sqrt": lambda x: torch.sym_float(x) ** 0.5, "torch._sym_sqrt": lambda x: torch.sym_float(x) ** 0.5,
 }  # fmt: skip
 
 
@@ -56,7 +56,7 @@ def require_guards(original: ExportedProgram, decomposed: ExportedProgram, symbo
             condition = expression_of(_evaluate(ast.parse(text, mode="eval").body, inputs, text))
             readable = re.sub(r"L\['(\w+)'\]", r"\1", text).replace(".size()", ".shape")
             symbols.require(condition, f"the program was exported for inputs with {readable}")
-    environment = _get_shape_env(decomposed.graph_module)
+    environment: Any = _get_shape_env(decomposed.graph_module)
     for guard in () if environment is None else environment.guards:
         condition = environment.replace(guard.expr)
         is_about_broadcasting = isinstance(condition, sympy.Ne) and condition.rhs in (0, 1)
@@ -69,14 +69,14 @@ def _inputs_by_path(program: ExportedProgram) -> dict[str, Any]:
     specs = program.graph_signature.input_specs
     nodes = zip(specs, program.graph.find_nodes(op="placeholder"), strict=True)
     fakes = [node.meta.get("val") for spec, node in nodes if spec.kind.name == "USER_INPUT"]
-    paths = {f"flat_args_{number}": fake for number, fake in enumerate(fakes)}
-    if not program._guards_code:
-        return paths
-    positional, keywords = pytree.tree_unflatten(range(len(fakes)), program.call_spec.in_spec)
     signature = program.module_call_graph[0].signature
     names = (signature and signature.forward_arg_names) or ()
-    arguments = {"args": positional, "kwargs": keywords, **dict(zip(names, positional, strict=False)), **keywords}
-    return paths | {_words(pytree.keystr(path)): fakes[n] for path, n in pytree.tree_leaves_with_path(arguments)}
+    found = {f"flat_args_{number}": fake for number, fake in enumerate(fakes)}
+    for fake, (is_keyword, argument, *inner) in zip(fakes, leaf_paths(program.call_spec.in_spec), strict=True):
+        starred = f"{'kwargs' if is_keyword else 'args'} {argument}"
+        for start in [starred, *([argument] if is_keyword else names[argument : argument + 1])]:
+            found[_words(f"{start} {inner}")] = fake
+    return found
 
 
 def _words(path: str) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,7 +10,6 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.fx import GraphModule, Node
-from torch.utils import _pytree as pytree
 
 from ...base.errors import FusileError
 from ...ir.structure import remove_unused
@@ -25,6 +23,7 @@ from .inputs import declare_inputs
 from .sources import blaming
 from .symbols import expression_of
 from .translation import NUMBERS, Translation, Weight
+from .trees import leaf_paths
 
 _WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 _MUTATIONS = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION, OutputKind.USER_INPUT_MUTATION)
@@ -38,7 +37,8 @@ def import_program(original: ExportedProgram, input_shapes: Mapping[str, Sequenc
     check_operators(program.graph_module)
     signature, weights = program.graph_signature, {**program.constants, **program.state_dict}
     placeholders = list(zip(signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True))
-    results = list(zip(signature.output_specs, program.graph.output_node().args[0], strict=True))  # type: ignore
+    returned: Any = program.graph.output_node().args[0]
+    results = list(zip(signature.output_specs, returned, strict=True))
     updates = {str(spec.target): node for spec, node in results if spec.kind in _MUTATIONS}
     given, state = {}, {}
     for spec, node in placeholders:
@@ -73,7 +73,7 @@ def import_program(original: ExportedProgram, input_shapes: Mapping[str, Sequenc
             outputs = [translation.tensor(leaves[number]) for number in kept]
             for name, node in updates.items():
                 buffer_store(inputs[name], translation.tensor(node))
-            graph.output(*outputs, names=_output_names(program, len(leaves), kept))
+            graph.output(*outputs, names=_output_names(program, kept))
     remove_unused(graph._module)
     return graph
 
@@ -121,15 +121,10 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
         raise FusileError(f"PyTorch cannot decompose the program: {type(error).__name__}: {error}") from error
 
 
-def _output_names(program: ExportedProgram, count: int, kept: Sequence[int]) -> list[str]:
-    """A result in a dict or a named tuple is called by its path, and the others by their position."""
-    try:
-        tree = pytree.tree_unflatten(range(count), program.call_spec.out_spec)
-        paths = {number: path for path, number in pytree.tree_leaves_with_path(tree)}
-    except Exception:  # A user's container may refuse numbers for tensors, or have no names for them.
-        paths = {}
-    names = []
-    for position, number in enumerate(kept):
-        keys = [dataclasses.astuple(key)[0] for key in paths.get(number, ())]
-        names.append(".".join(map(str, keys)) if any(isinstance(key, str) for key in keys) else f"output{position}")
-    return names
+def _output_names(program: ExportedProgram, kept: Sequence[int]) -> list[str]:
+    """A result in a dict or a class is called by its path, and the others by their position."""
+    paths = leaf_paths(program.call_spec.out_spec)
+    return [
+        ".".join(map(str, paths[leaf])) if any(isinstance(key, str) for key in paths[leaf]) else f"output{position}"
+        for position, leaf in enumerate(kept)
+    ]

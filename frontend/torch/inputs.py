@@ -12,7 +12,7 @@ from ...base.errors import FusileError
 from ...ir.expr import Dim, substitute, symbol
 from ...ir.pinning import pinned_symbols
 from ...ir.types import BufferType, TensorType
-from .symbols import Symbols, expression_of
+from .symbols import Symbols, as_line, expression_of
 from .tensors import dtype_of
 
 _NUMBER_TYPES = {torch.SymInt: DType.int64, torch.SymFloat: DType.float64, torch.SymBool: DType.bool}
@@ -26,13 +26,13 @@ def declare_inputs(
     axes = [(f"{name}.{axis}", size) for name, shape in shapes.items() for axis, size in enumerate(shape)]
     names: dict[Any, Dim] = {}
     for title, size in sorted(axes, key=lambda axis: not axis[1].is_Symbol):
-        if (line := _line(size)) is not None:
+        if (line := as_line(size)) is not None:
             names.setdefault(line[0], symbol(title if size.is_Symbol else str(line[0])))
 
     def declared(title: str, size: Any) -> Dim:
         if size.is_Integer:
             return int(size)
-        line = _line(size)  # Any other expression is checked once the symbols are known.
+        line = as_line(size)  # Any other expression is checked once the symbols are known.
         return symbol(title) if line is None else names[line[0]] * line[1] + line[2]
 
     sizes = {name: tuple(declared(f"{name}.{n}", x) for n, x in enumerate(shape)) for name, shape in shapes.items()}
@@ -47,10 +47,3 @@ def declare_inputs(
         kind = BufferType if name in updated else TensorType
         types.append(kind(dtype, [substitute(size, pins) for size in sizes[name]], name))
     return types, symbols
-
-
-def _line(size: Any) -> tuple[Any, int, int] | None:
-    """`(symbol, a, b)` if the size is `a * symbol + b`, as a derived dimension is."""
-    offset, rest = size.as_coeff_Add()
-    factor, root = rest.as_coeff_Mul()
-    return (root, int(factor), int(offset)) if root.is_Symbol and factor.is_Integer else None

@@ -47,7 +47,7 @@ def blaming(what: Node | str) -> Iterator[None]:
     graph._location = source_location(what if isinstance(what, str) else name_of(what), *place or ())
     try:
         yield
-    except FusileError as error:
+    except (FusileError, TypeError, ValueError, IndexError, OverflowError) as error:
         if isinstance(error, _Blamed):
             raise
         quoted = excerpt(linecache.getline(*place), None, None) if place else ""

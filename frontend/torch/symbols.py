@@ -32,6 +32,13 @@ def expression_of(number: Any) -> Any:
     return number.node.expr if hasattr(number, "node") else sympy.sympify(number)
 
 
+def as_line(size: Any) -> tuple[Any, int, int] | None:
+    """`(symbol, a, b)` if the size is `a * symbol + b`, as a derived dimension is."""
+    offset, rest = size.as_coeff_Add()
+    factor, root = rest.as_coeff_Mul()
+    return (root, int(factor), int(offset)) if root.is_Symbol and factor.is_Integer else None
+
+
 class _NotASize(Exception):
     """An expression needs data, or float arithmetic."""
 
@@ -267,7 +274,7 @@ def _natural_in(condition: Any) -> Any:
     """The symbol that a condition such as `u0 >= 0` keeps from being negative."""
     if isinstance(condition, sympy.GreaterThan | sympy.LessThan | sympy.StrictGreaterThan | sympy.StrictLessThan):
         lesser, greater = condition.lts, condition.gts
-        if greater.is_Symbol and greater.is_integer and lesser.is_Integer and lesser >= 0:
+        if greater.is_Symbol and greater.is_integer and lesser.is_Integer and lesser.is_nonnegative:
             return greater
     return None
 

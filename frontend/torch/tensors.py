@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 
 import torch
+from torch import _prims_common as layouts
 from torch.fx import Node
 
 from ...base.arrays import Array
@@ -32,14 +33,14 @@ def array_of(tensor: torch.Tensor) -> Array:
 
 
 def is_dense(tensor: torch.Tensor) -> bool:
-    return torch._prims_common.is_non_overlapping_and_dense_or_false(tensor)
+    return layouts.is_non_overlapping_and_dense_or_false(tensor)
 
 
 def storage_order(tensor: torch.Tensor) -> list[int]:
     """The axes of a dense tensor, from the outermost in memory to the innermost."""
-    if torch._prims_common.is_contiguous_or_false(tensor):
+    if layouts.is_contiguous_or_false(tensor):
         return list(range(tensor.ndim))
-    order, _ = torch._prims_common.compute_elementwise_output_logical_to_physical_perm(tensor)
+    order, _ = layouts.compute_elementwise_output_logical_to_physical_perm(tensor)
     return list(order)
 
 
@@ -54,4 +55,5 @@ def view_source(node: Node) -> Node | None:
         return None
     # `reshape` and `to` give a view only if they can.
     result, given = node.meta["val"], source.meta["val"]
-    return source if not isinstance(result, torch.Tensor) or torch._C._is_alias_of(result, given) else None
+    is_copy = isinstance(result, torch.Tensor) and result.untyped_storage() is not given.untyped_storage()
+    return None if is_copy else source

@@ -21,7 +21,7 @@ from ..graph.views import rebind
 from .call import Call, converter_of
 from .custom_ops import call_custom
 from .sources import blaming
-from .symbols import Symbols, expression_of, is_size, signed_size
+from .symbols import Symbols, as_line, expression_of, is_size, signed_size
 from .tensors import array_of, dtype_of
 
 NUMBERS = (bool, int, float, torch.SymBool, torch.SymInt, torch.SymFloat)
@@ -38,7 +38,7 @@ class Weight:
 
 def is_arithmetic(node: Node) -> bool:
     """Whether a node computes a number from numbers or sizes. PyTorch has its expression, so it needs no converter."""
-    is_operator = isinstance(node.target, torch._ops.OperatorBase) and not node.target.__name__.startswith("sym_")
+    is_operator = isinstance(node.target, torch._ops.OperatorBase) and not str(node.target).startswith("aten.sym_")
     return not is_operator and node.target is not operator.getitem and isinstance(node.meta.get("val"), NUMBERS)
 
 
@@ -144,8 +144,10 @@ class Translation:
         if isinstance(value, TensorValue):
             value = astype(value, DType.float64 if value.dtype.is_float else DType.int64)
         unknown = [symbol for symbol in expression.free_symbols if not self._symbols.knows(symbol)]
-        if unknown:
-            self._symbols.bind(unknown[0], value)  # A bool is `symbol == 1`.
-        elif expression.is_integer and self._symbols.number(expression) is not value:
+        if unknown and (expression.is_Symbol or expression.is_Equality):  # A bool is `symbol == 1`.
+            self._symbols.bind(unknown[0], value)
+        elif expression.is_integer:
+            if unknown and (line := as_line(expression)) is not None:
+                self._symbols.bind(line[0], (value - line[2]) // line[1])
             actual, stated = value if is_size(value) else signed_size(value), self._symbols.size(expression)
             require(actual, "==", stated, "it is {}, but the program was exported for {}", actual, stated)

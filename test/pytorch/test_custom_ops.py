@@ -115,4 +115,4 @@ def test_the_manual_and_the_example(tmp_path, monkeypatch, capsys):
     runpy.run_path("manual.py")
     capsys.readouterr()
     runpy.run_path(str(ROOT / "examples/pytorch_model.py"), run_name="__main__")
-    assert "linear + softcap" in capsys.readouterr().out
+    assert "softcap + relu + add" in capsys.readouterr().out

@@ -1,5 +1,6 @@
 """`.pt2` files, the compile cache, and life without PyTorch."""
 
+import dataclasses
 import subprocess
 import sys
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.utils import _pytree as pytree
 
 from fusile import FusileError, InferenceSession
 from fusile.engine.cache import lookup
@@ -51,6 +53,21 @@ def test_an_operator_that_is_defined_in_python_is_not_keyed_by_the_file(tmp_path
     torch.export.save(export(torch.ops.composite.scale.default, randn(3)), tmp_path / "model.pt2")
     for factor in (2, 3):
         assert_matches(outputs(InferenceSession().load(tmp_path / "model.pt2"), randn(3)), randn(3) * factor)
+
+
+def test_a_file_loads_without_the_class_of_its_results(tmp_path):
+    @dataclasses.dataclass
+    class Results:
+        logits: torch.Tensor
+        hidden: tuple
+
+    torch.export.register_dataclass(Results, serialized_type_name="elsewhere.Results")
+    torch.export.save(export(lambda x: Results(x.exp().relu_(), (x + 1,)), randn(3)), tmp_path / "model.pt2")
+    pytree._deregister_pytree_node(Results)
+    model = InferenceSession().load(tmp_path / "model.pt2")
+    assert model.output_names == ["logits", "hidden.0"]
+    assert_matches(outputs(model, randn(3)), [randn(3).exp(), randn(3) + 1])
+    assert "elsewhere.Results" not in pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE
 
 
 def test_bad_files(tmp_path):

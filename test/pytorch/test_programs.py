@@ -89,8 +89,19 @@ def test_a_number_that_is_stated_to_equal_a_size_is_checked():
         return x + torch.ones(n)
 
     model = check(function, [randn(3), torch.tensor(3)], dynamic=[{0: AUTO}, None], compiled=True)
-    with pytest.raises(FusileError, match="item: it is 4 .*but the program was exported for 3"):
+    with pytest.raises(FusileError, match=r"item: it is 4 .*but the program was exported for 3"):
         model.execute(randn(3), torch.tensor(4))
+
+
+def test_numbers_that_are_stated_to_be_related_are_checked():
+    def function(counts):
+        double, half = counts.tolist()
+        torch._check(double == 2 * half)
+        return torch.ones(double), torch.ones(half)
+
+    model = check(function, [torch.tensor([6, 3])], [torch.tensor([4, 2])], compiled=True)
+    with pytest.raises(FusileError):
+        model.execute(torch.tensor([6, 2]))
 
 
 class Stateful(nn.Module):

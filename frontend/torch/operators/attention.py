@@ -39,13 +39,14 @@ def _attention_weights(scores: TensorValue, axis: int) -> tuple[TensorValue, Ten
 
 @operator("scaled_dot_product_attention")
 def attention(_: Call, *arguments: Any, scale: float | None, enable_gqa: bool) -> TensorValue:
-    return _attend(*arguments, scale)[0]
+    query, key, value, mask, dropout, is_causal = arguments
+    return _attend(query, key, value, mask, dropout, is_causal, scale)[0]
 
 
 @operator("_scaled_dot_product_flash_attention_for_cpu")
 def cpu_attention(_: Call, *arguments: Any, attn_mask: Any, scale: float | None) -> list[TensorValue]:
-    *tensors, dropout, is_causal = arguments
-    return _attend(*tensors, attn_mask, dropout, is_causal, scale)  # type: ignore
+    query, key, value, dropout, is_causal = arguments
+    return _attend(query, key, value, attn_mask, dropout, is_causal, scale)
 
 
 @operator("_scaled_dot_product_flash_attention.default")

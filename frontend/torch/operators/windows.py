@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from ....base.dtypes import DType
@@ -22,9 +22,10 @@ from ...graph.views import broadcast_to, expand_dims, reshape, squeeze
 from ..call import Call, operator
 
 
-def _each(values: Sequence[Dim], rank: int) -> list[Dim]:
-    """A list of one stands for all the spatial axes."""
-    return list(values) * rank if len(values) == 1 else list(values)
+def _each(values: Any, rank: int) -> list[Dim]:
+    """One value, alone or in a list, stands for all the spatial axes."""
+    listed = values if isinstance(values, list) else [values]
+    return listed * rank if len(listed) == 1 else listed
 
 
 def _batched(x: TensorValue, rank: int, function: Callable[[TensorValue], TensorValue]) -> TensorValue:
@@ -49,23 +50,20 @@ def plain_convolution(call: Call, x: TensorValue, weight: TensorValue, bias: Any
 
 def _window(rank: int, window: Any, strides: Any, padding: Any, ceil_mode: bool) -> dict[str, Any]:
     settings = {"window": window, "strides": strides or window, "padding": padding}
-    return {name: _each(_as_list(values), rank) for name, values in settings.items()} | {"ceil_mode": ceil_mode}
-
-
-def _as_list(values: Any) -> list[Dim]:
-    return values if isinstance(values, list) else [values]
+    return {name: _each(values, rank) for name, values in settings.items()} | {"ceil_mode": ceil_mode}
 
 
 def _max_pool(rank: int, call: Call, x: TensorValue, *options: Any) -> Any:
-    *window, dilations, ceil_mode = options
-    settings = _window(rank, *window, ceil_mode) | {"dilations": _each(_as_list(dilations), rank)}
+    window, strides, padding, dilations, ceil_mode = options
+    settings = _window(rank, window, strides, padding, ceil_mode) | {"dilations": _each(dilations, rank)}
     functions = [pooling.max_pool, pooling.max_pool_indices][: 1 + call.wants(1)]
     results = [_batched(x, rank, functools.partial(function, **settings)) for function in functions]
     return results if call.wants(1) else results[0]
 
 
 def _avg_pool(rank: int, _: Call, x: TensorValue, *options: Any) -> TensorValue:
-    settings, (count_padding, divisor, *__) = _window(rank, *options[:4]), (*options[4:], None)
+    window, strides, padding, ceil_mode, count_padding = options[:5]
+    settings, divisor = _window(rank, window, strides, padding, ceil_mode), options[5] if rank > 1 else None
 
     def divided_sums(x: TensorValue) -> TensorValue:
         return pooling.fold_windows(x, pooling.pooled_axes(x, **settings), "add", pooling.widen) / divisor
