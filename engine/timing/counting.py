@@ -19,6 +19,9 @@ from ...ir.symbols import solve_symbols
 from ...passes.graph.weights import Weights
 from ..artifact import Work
 
+# In characters. Each slice of symbolic sizes can double a count's expression, so past this a tensor counts in full.
+_LONGEST_COUNT = 2000
+
 
 def work_in(module: ModuleOp) -> list[Work]:
     """For each kernel of a model whose fusions have been outlined."""
@@ -55,7 +58,8 @@ def _elements_used(fusion: graph.FusionOp) -> dict[SSAValue, Dim]:
     for op in reversed(list(fusion.block.ops)):
         for value, count in _needs(op, used):
             size = type_of(value).size
-            used[value] = size if size in (count, used[value]) else minimum(size, used[value] + count)
+            is_whole = size in (count, used[value]) or len(str(count)) > _LONGEST_COUNT
+            used[value] = size if is_whole else minimum(size, used[value] + count)
     return used
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from xdsl.ir import SSAValue
 
@@ -91,6 +92,25 @@ def sliced(
     return make_view(
         x, shape, lambda at: [lines[n][0] + i * lines[n][1] if n in lines else i for n, i in enumerate(at)]
     )
+
+
+def padded(
+    x: TensorValue, axes: Sequence[int], pads: TensorValue, known: Sequence[Dim | None], mode: str, fill: Any
+) -> TensorValue:
+    """A negative pad crops. In constant mode that comes second, so it may reach into the other end's padding."""
+    count, whole = len(axes), views.stack([creation.constant(x.shape[axis], DType.int64) for axis in axes])
+    before, after = views.split(_vector(pads), 2)
+    kept = whole + (
+        before + after if mode == "constant" else elementwise.minimum(before, 0) + elementwise.minimum(after, 0)
+    )
+    read = sizes_from(views.concat([maximum(before, 0), maximum(after, 0), maximum(-before, 0), kept]))
+    changed = {axis: read[n::count] for n, axis in enumerate(axes) if list(known[n::count]) != [0, 0]}
+    added = [tuple(changed[axis][:2]) if axis in changed else (0, 0) for axis in range(x.ndim)]
+    if mode == "constant":
+        x = views.pad(x, added, constant_values=fill)
+    for axis, (_, _, skipped, size) in changed.items():
+        x = views.narrow(x, axis, skipped, size)
+    return x if mode == "constant" else views.pad(x, added, mode)
 
 
 def ranged(start: TensorValue, limit: TensorValue, delta: TensorValue) -> TensorValue:

@@ -187,12 +187,14 @@ def _slice_by_data(node: Node) -> TensorValue:
 
 @operator("Pad")
 def pad(node: Node) -> TensorValue:
-    x, widths = node[0], node.sizes(1, "pads", signed=True)
+    x, widths = node[0], node.partly_known(1) if node.is_data(1) else node.sizes(1, "pads")
     axes = normalize_axes(node.numbers(3) or None, x.ndim)
     if len(widths) != 2 * len(axes):
         raise FusileError(f"it needs {2 * len(axes)} pads, but has {len(widths)}")
     mode, fill = node.get("mode", "constant"), views.reshape(node[2], ()) if node.has(2) else node.get("value", 0)
-    pairs: list[tuple[Dim, Dim]] = [(0, 0)] * x.ndim
+    if node.is_data(1):
+        return data_sizes.padded(x, axes, node[1], widths, mode, fill)
+    pairs: list[Any] = [(0, 0)] * x.ndim
     for axis, before, after in zip(axes, widths, widths[len(axes) :], strict=False):
         pairs[axis] = (before, after)
     added = [(maximum(before, 0), maximum(after, 0)) for before, after in pairs]

@@ -127,6 +127,13 @@ def test_slices_from_data():
         interpreted(model, x, *np.array([[0], [1], [0]]))
 
 
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect"])
+def test_pads_from_data(mode):
+    model = model_of(f'g (float[2, 3, 4, 5] x, int64[8] pads) => (float[] y) {{ y = Pad <mode = "{mode}"> (x, pads) }}')
+    cases = [[0, 0, 1, 2, 0, 1, 0, 2], [1, -1, 0, -2, 0, 0, -1, 1], [0] * 8]
+    check(model, [(random_array((2, 3, 4, 5)), pads) for pads in cases], compiled=mode == "constant")
+
+
 def test_other_shape_inputs_from_data():
     model = model_of("""
         g (float[n, 6] x, int64[2] a, int64[4] pads, int64[1] k, int64[2] times, float from, float by)
