@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import io
-import itertools
 import os
 import re
 from collections.abc import Iterable
@@ -29,11 +28,11 @@ def decode_text(content: bytes, name: object, kind: str) -> str:
 def check_nesting(text: str, name: object, comment: str) -> None:
     """Before a parser that recurses for each bracket. `comment` is what starts one."""
     tokens = re.findall(rf""""(?:[^"\\\n]|\\.)*+"?|{comment}.*|([][(){{}}])""", text)
-    depths = itertools.accumulate(
-        (1 if token in "([{" else -1 for token in tokens if token), lambda a, b: max(a + b, 0)
-    )
-    if max(depths, default=0) > MAX_TEXT_NESTING:
-        raise FusileError(f"{name} has brackets nested more than {MAX_TEXT_NESTING} deep")
+    depth = 0
+    for bracket in filter(None, tokens):
+        depth = depth + 1 if bracket in "([{" else max(depth - 1, 0)
+        if depth > MAX_TEXT_NESTING:
+            raise FusileError(f"{name} has brackets nested more than {MAX_TEXT_NESTING} deep")
 
 
 def write_atomically(path: str | os.PathLike[str], pieces: Iterable[bytes | memoryview]) -> None:

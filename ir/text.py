@@ -107,7 +107,16 @@ def parse_dim(parser: AttrParser, parse_variable: VariableParser = lambda: None)
             value = value + term() if sign == "+" else value - term()
         return value
 
-    return total()
+    if not _fits_64_bits(dim := total()):
+        parser.raise_error("a number in this expression does not fit in 64 bits")
+    return dim
+
+
+def _fits_64_bits(dim: Dim) -> bool:
+    if isinstance(dim, int):
+        return -(2**63) <= dim < 2**63
+    arguments = [argument for atom in dim.atoms if isinstance(atom, expr.Call) for argument in atom.arguments]
+    return all(map(_fits_64_bits, [*(factor for _, factor in dim.terms), *arguments]))
 
 
 def parse_size(parser: AttrParser) -> Dim:

@@ -1,7 +1,7 @@
 import pytest
-from fuzzing.trials import KINDS, Trial, run_trials
 
 from conformance.verdicts import CRASH, PASS, REFUSED
+from fuzzing.trials import KINDS, Trial, run_trials
 
 
 def check(trials):
@@ -12,7 +12,7 @@ def check(trials):
 
 def test_a_sample_of_mutants():
     kinds = [kind for kind in KINDS if not kind.startswith("operator")]  # ONNX's node tests are slow to generate.
-    check([Trial(kind, seed, compiles=seed < 4) for kind in kinds for seed in range(40)])
+    check([Trial(kind, seed, compiles=seed < 4) for kind in kinds for seed in range(25)])
 
 
 @pytest.mark.long

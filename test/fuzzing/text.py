@@ -14,11 +14,9 @@ def _kind(token):
     """Tokens of one kind can stand for each other, so that more mutants get past the parser."""
     if re.fullmatch(r"u?i\d+|b?f\d+|float\d*|u?int\d+|double|bool", token):
         return "dtype"
-    return (
-        "word with a dot"
-        if "." in token and token[0].isalpha()
-        else re.sub(r"\d", "0", re.sub(r"[a-zA-Z]", "a", token[0]))
-    )
+    if token[0].isalpha():
+        return "op" if "." in token else "word"
+    return "number" if token[0].isdigit() else token[0]
 
 
 def mutate_text(text, rng):

@@ -88,7 +88,8 @@ def _judge(trial):
         try:
             verdict = (_through_opt if trial.kind.startswith("opt") else _through_session)(trial, trial.write(folder))
         except FusileError as error:
-            is_fault = isinstance(error, InternalError)
+            # Without the limit on its address space, the compiler would have taken that memory.
+            is_fault = isinstance(error, InternalError) or str(error).endswith("out of memory")
             verdict = Verdict(CRASH, _trace(error.__cause__ or error)) if is_fault else Verdict(REFUSED, str(error))
         except (Exception, _OutOfTime) as error:
             verdict = Verdict(CRASH, _trace(error))
