@@ -109,6 +109,8 @@ def stretch_to(x: TensorValue, shape: Shape) -> TensorValue:
     if x.ndim > len(shape):
         raise FusileError(problem)
     for size, full in zip(x.shape, shape[len(shape) - x.ndim :], strict=True):
+        if size == full:
+            continue
         if current_graph()._imported and isinstance(size, Expr):
             _require_a_zero([size - 1, size - full], "the size {} does not broadcast to {}", size, full)
         elif _is_one_or_empty(size):

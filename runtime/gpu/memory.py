@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -55,8 +56,9 @@ class Memory:
     def __init__(self, block: Block, release: Callable[[Block], object]) -> None:
         self.block, self._releases[block] = block, release
 
-    def __del__(self) -> None:
-        self._releases.pop(self.block)(self.block)
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_exiting():  # By then, the driver's modules may have been emptied.
+            self._releases.pop(self.block)(self.block)
 
 
 class Pool:

@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -170,3 +172,9 @@ def test_a_size_class_wastes_at_most_an_eighth():
     for size in [0, 1, 512, 513, *np.random.default_rng(0).integers(2**12, 2**40, 200).tolist()]:
         assert size <= _size_class(size) <= max(size * 1.125, size + 512)
         assert _size_class(_size_class(size)) == _size_class(size)
+
+
+def test_a_tensor_may_outlive_our_modules():
+    code = "import os, sys, numpy, fusile as f; os.kept = f.Tensor(numpy.ones(3)).to(f.Simulator()), dict(sys.modules)"
+    finished = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True)
+    assert (finished.returncode, finished.stderr) == (0, "")
