@@ -44,10 +44,12 @@ def assert_matches(actual, expected, tolerance=1e-5):
             np.testing.assert_allclose(ours.astype(np.float64), theirs.astype(np.float64), bound, bound, err_msg=name)
 
 
-def check(function, *input_sets, dynamic=None, compiled=False, tolerance=1e-5):
+def check(function, *input_sets, dynamic=None, compiled=False, tolerance=1e-5, file=None):
     """Export for the first set of inputs, and compare on all of them. The interpreter runs it, unless `compiled`."""
     module = function if isinstance(function, Function) else Function(function)
     program = export(module, *(x.clone() for x in input_sets[0]), dynamic=dynamic)
+    if file is not None:
+        torch.export.save(program, program := file)
     model = load(program) if compiled else import_source(program).module
     for inputs in input_sets:
         arrays = [*map(array_of, inputs)]

@@ -14,6 +14,8 @@ import sympy
 import torch
 from torch.export import ExportedProgram
 from torch.export.exported_program import _get_shape_env
+from torch.utils._sympy.numbers import int_oo
+from torch.utils._sympy.value_ranges import ValueRanges
 
 from ...base.errors import FusileError
 from ..graph.primitives import require
@@ -59,9 +61,18 @@ def require_guards(original: ExportedProgram, decomposed: ExportedProgram, symbo
     environment: Any = _get_shape_env(decomposed.graph_module)
     for guard in () if environment is None else environment.guards:
         condition = environment.replace(guard.expr)
-        is_about_broadcasting = isinstance(condition, sympy.Ne) and condition.rhs in (0, 1)
-        if symbols.knows(condition) and not is_about_broadcasting:
+        if symbols.knows(condition) and not _is_about_small_sizes(condition, environment):
             symbols.require(condition, f"PyTorch traced the program for sizes with {condition}")
+
+
+def _is_about_small_sizes(condition: Any, environment: Any) -> bool:
+    """Decomposing asks whether a size is 0 or 1 only to choose strides, which do not matter here."""
+    if isinstance(condition, sympy.And):
+        return all(_is_about_small_sizes(part, environment) for part in condition.args)
+    if isinstance(condition, sympy.Ne) and condition.rhs in (0, 1):
+        return True
+    from_two = tuple((each, ValueRanges(2, int_oo)) for each in condition.free_symbols if each.is_integer)
+    return environment._maybe_evaluate_static(condition, var_to_range=from_two) is sympy.true
 
 
 def _inputs_by_path(program: ExportedProgram) -> dict[str, Any]:

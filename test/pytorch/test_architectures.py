@@ -56,7 +56,7 @@ MODELS = {
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_it_matches_pytorch(name):
+def test_it_matches_pytorch(name, tmp_path):
     settings, inputs = MODELS[name]
     model = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(name, **settings))
     for layer in model.modules():
@@ -68,4 +68,4 @@ def test_it_matches_pytorch(name):
     module = Function(lambda model, *args: model(**dict(zip(samples[0], args, strict=True)))[0], model).eval()
     assert module(*samples[0].values()).std() > 0.01
     dynamic = [{0: AUTO, 1: AUTO} if x.ndim == 2 else {0: AUTO} for x in samples[0].values()]
-    check(module, *([*each.values()] for each in samples), dynamic=dynamic, tolerance=1e-4)
+    check(module, *([*each.values()] for each in samples), dynamic=dynamic, tolerance=1e-4, file=tmp_path / "model.pt2")

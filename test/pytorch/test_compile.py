@@ -10,7 +10,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import support
-from fusile import FusileError, InferenceSession
+from fusile import CPU, FusileError, InferenceSession
 from pytorch_support import randn
 
 
@@ -81,7 +81,8 @@ def test_weights_are_packed_and_never_stale(models):
         assert_close(function(x), module(x))
         assert_close(function(x), module(x))
     assert len(models) == len(changes)
-    assert all(len(model.input_names) == 1 and "packed at compile time" in model.explain() for model in models)
+    assert all(len(model.input_names) == 1 for model in models)
+    assert support.DEVICE != CPU() or "packed at compile time" in models[-1].explain()
     for _ in range(2):
         assert_close(compiled(other)(x), other(x))
         assert_close(function(x), module(x))

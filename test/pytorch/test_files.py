@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 from fusile import FusileError, InferenceSession
 from fusile.engine.cache import lookup
 from fusile.tools.cli import main
-from pytorch_support import AUTO, assert_matches, export, randn
+from pytorch_support import AUTO, assert_matches, check, export, randn
 from support import outputs
 
 
@@ -36,6 +36,15 @@ def test_the_command_line_and_a_warm_load(tmp_path):
     assert_matches([np.load(tmp_path / "y.npz")["output0"]], layer(randn(5, 4)))
     code = "import sys, fusile; fusile.InferenceSession().load(sys.argv[1]); print({'torch', 'xdsl'} & {*sys.modules})"
     assert python(code, path) == "set()\n"
+
+
+def test_sizes_of_0_and_1_work_after_decomposing(tmp_path):
+    def function(x):
+        return torch.cat([x.transpose(0, 1).reshape(-1, 4).exp_(), x[:, :, None].tril().flatten(0, 2)])
+
+    inputs = [[randn(*sizes, 4)] for sizes in ((2, 3), (1, 5), (4, 1), (0, 2))]
+    dims = {0: torch.export.Dim("batch", max=9), 1: torch.export.Dim("length", max=9)}
+    check(function, *inputs, dynamic=[dims], file=tmp_path / "model.pt2")
 
 
 def test_new_weights_under_the_same_name_are_seen(tmp_path):

@@ -23,7 +23,7 @@ def real_models():
 def test_the_logits_match_pytorch(real_models, name, kind):
     real = real_models[name]
     model = InferenceSession([support.DEVICE]).load(real.file(kind))
-    for x in (real.sample(1, length=33), real.sample(3, length=5)):
+    for x in (real.sample(1, length=33), real.sample(3, length=1)):
         with torch.no_grad():
             error = np.abs(model.execute(x)[0].to_numpy() - real.module(x).numpy()).max()
         print(f"{name} by {kind}, {tuple(x.shape)}: {error:.1e}")
