@@ -78,13 +78,13 @@ class Expressions:
 class CheckedExpressions(Expressions):
     """For sizes that come from a caller. `overflowed` tells whether any result so far is wrong.
 
-    The `changing` symbols are those that the program assigns as it runs.
+    The `changing` symbols are those that the program assigns as it runs, and `read` gives the others.
     """
 
-    def __init__(self, emitter: Emitter, changing: Iterable[Symbol] = ()) -> None:
+    def __init__(self, emitter: Emitter, read: Callable[[Symbol], Value], changing: Iterable[Symbol] = ()) -> None:
         super().__init__(emitter, {})
         self.overflowed: Value = I1(0)
-        self.readers: dict[Atom, Callable[[], Value]] = {}  # For symbols that are read from memory at each use.
+        self._read = read
         self._results: dict[Dim, Value] = {}
         self._slots: dict[Atom, Value] = {symbol: emitter.stack_slot(I64) for symbol in changing}
         self._is_in_region = False
@@ -99,7 +99,7 @@ class CheckedExpressions(Expressions):
     def forget(self) -> None:
         """What has been computed so far is computed again if it is needed."""
         self._results.clear()
-        self.values = {atom: value for atom, value in self.values.items() if not isinstance(atom, Call)}
+        self.values.clear()
 
     def changes(self, *dims: Dim) -> bool:
         return any(leaf in self._slots for leaf in leaves(*dims))
@@ -121,8 +121,8 @@ class CheckedExpressions(Expressions):
     def _atom(self, atom: Atom) -> Value:
         if atom in self._slots:
             return self.emitter.load(self._slots[atom], typ=I64)
-        if atom in self.readers:
-            return self.readers[atom]()
+        if isinstance(atom, Symbol):
+            return self._read(atom)
         if isinstance(atom, Call) and atom not in self.values and not self._lasts(atom.expr):
             return self._call(atom)
         return super()._atom(atom)

@@ -1,11 +1,12 @@
-"""The host program as one LLVM function, with the interface in `base.abi`.
+"""The host program as an LLVM function, with the interface in `base.abi`.
 
-LLVM's register allocator takes time for each value and each block that it lives across. A large model has thousands of
-both, so addresses and sizes are read again where they are needed, and not kept.
+LLVM's register allocator takes time that is quadratic in a function's length. So addresses and symbols are read where
+they are needed, and not kept, which lets a long program be cut into pieces that share nothing but its arguments.
 """
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,14 +22,14 @@ from ..base.limits import ALIGNMENT
 from ..ir import host, kernel
 from ..ir.attributes import type_of
 from ..ir.constants import Constant
-from ..ir.expr import Atom, Dim, format_shape, symbols_of
+from ..ir.expr import Atom, Dim, Symbol, format_shape, symbols_of
 from ..ir.index_map import IndexMap, parameter
 from ..ir.locations import describe
 from .cells import Cells
 from .expressions import CheckedExpressions, Expressions
 from .llvm import I8, I32, I64, POINTER, VOID, Emitter, Value, ir
 
-_OPS_THAT_SHARE_SIZES = 256
+_OPS_IN_A_PIECE = 500
 
 
 def constants_of(program: host.ProgramOp) -> list[Constant]:
@@ -42,19 +43,23 @@ def _bytes_in(ref: SSAValue) -> Dim:
 
 class Program:
     def __init__(self, module: Any, program: host.ProgramOp, kernels: dict[str, Any]) -> None:
-        self.emit = emit = Emitter(module, ENTRY_POINT, I32, [POINTER] * 3, exported=True)
+        self.program, self.kernels = program, kernels
+        self.memory: dict[SSAValue, Value] = {}  # Of cells. `_address` finds the rest.
+        self.definitions = {op.bound: op for op in program.walk() if isinstance(op, host.BindOp | host.LetOp)}
+        self.constants = {constant: number for number, constant in enumerate(constants_of(program))}
+        self.steps = itertools.count()
+        changing = {symbol for op in program.walk() if isinstance(op, host.SettingOp) for symbol in op.bound}
+        self.keeps_values = bool(changing) or any(isinstance(op, host.CellOp) for op in program.walk())
+        self._begin(Emitter(module, ENTRY_POINT, I32, [POINTER] * 3, exported=True), sorted(changing))
+
+    def _begin(self, emit: Emitter, changing: Sequence[Symbol]) -> None:
         # It runs once per call, so time spent optimising it would never be won back.
         emit.function.attributes.add("noinline")
         emit.function.attributes.add("optnone")
-        self.program, self.kernels = program, kernels
+        self.emit = emit
         self.state, self.inputs, self.outputs = emit.function.args
         self.services = emit.get_field(self.state, CallState.services, POINTER)
-        changing = {symbol for op in program.walk() if isinstance(op, host.SettingOp) for symbol in op.bound}
-        self.sizes, self.cells = CheckedExpressions(emit, sorted(changing)), Cells(self)
-        self.sizes.values[kernel.THREADS.atom] = emit.get_field(self.services, Services.threads)  # type: ignore[index]
-        self.memory: dict[SSAValue, Value] = {}  # Of cells. `_address` finds the rest.
-        self.constants = {constant: number for number, constant in enumerate(constants_of(program))}
-        self.steps = itertools.count()
+        self.sizes, self.cells = CheckedExpressions(emit, self._symbol, changing), Cells(self)
         self.failure = emit.append_basic_block("failure")
 
     def emit_all(self) -> None:
@@ -65,13 +70,13 @@ class Program:
         prologue = self.program.prologue
         if not all(self.sizes.changes(*type_of(op.results[0]).shape) for op in self.program.late_outputs):
             raise FusileError("a host program must declare its outputs before its workspace and its launches")
-        self._emit_ops(op for op in prologue if not isinstance(op, host.PromiseOp))
+        self._emit_in_pieces([op for op in prologue if not isinstance(op, host.PromiseOp)])
         with self._in_mode(OutputMode.SHAPES_ONLY), self.sizes.region():
             for promise in (op for op in prologue if isinstance(op, host.PromiseOp)):
                 self._describe_output(promise)
             emit.ret(I32(0))
         self.cells.create_all()
-        self._emit_ops(list(self.program.block.ops)[len(prologue) :])
+        (self._emit_ops if self.keeps_values else self._emit_in_pieces)(list(self.program.block.ops)[len(prologue) :])
         self._observe()
         self._finish()
         emit.ret(I32(0))
@@ -90,12 +95,33 @@ class Program:
         emit = self.emit
         return emit.if_then(emit.icmp_signed("==", emit.get_field(self.state, CallState.output_mode), I64(mode.value)))
 
+    def _emit_in_pieces(self, ops: Sequence[Operation]) -> None:
+        if len(ops) <= _OPS_IN_A_PIECE:
+            return self._emit_ops(ops)
+        emit = self.emit
+        for start in range(0, len(ops), _OPS_IN_A_PIECE):
+            piece = copy.copy(self)
+            piece._begin(Emitter(emit.module, emit.module.get_unique_name("program.piece"), I32, [POINTER] * 3), ())
+            piece._emit_ops(ops[start : start + _OPS_IN_A_PIECE])
+            piece.fail_if(piece.sizes.overflowed, "the inputs' sizes are too large to compute with")
+            piece.emit.ret(I32(0))
+            piece.emit.position_at_end(piece.failure)
+            piece.emit.ret(I32(1))
+            status = emit.call(piece.emit.function, emit.function.args)
+            emit.leave_if(emit.icmp_signed("!=", status, I32(0)), self.failure)
+
     def _emit_ops(self, ops: Iterable[Operation]) -> None:
-        for number, op in enumerate(ops, 1):
+        for op in ops:
             if (memory := self._emit_op(op)) is not None:
                 self.memory[op.results[0]] = memory
-            if number % _OPS_THAT_SHARE_SIZES == 0:
-                self.sizes.forget()
+
+    def _symbol(self, symbol: Symbol) -> Value:
+        if symbol.expr == kernel.THREADS:
+            return self.emit.get_field(self.services, Services.threads)
+        if isinstance(op := self.definitions[symbol], host.LetOp):
+            return self.sizes(op.value.data)
+        descriptor = self._descriptor(self.inputs, op.input.owner.get("position"))  # type: ignore[union-attr]
+        return self.emit.load(self._size_slot(descriptor, op.axis.data), typ=I64)
 
     def _address(self, ref: SSAValue) -> Value:
         emit = self.emit
@@ -115,17 +141,13 @@ class Program:
         match op:
             case host.InputOp():
                 self._check_input(op)
-            case host.BindOp():
-                self.sizes.readers[op.bound] = lambda: self._input_size(op)
-            case host.LetOp():
-                self.sizes.values[op.bound] = self.sizes(op.value.data)
             case host.AssertOp():
                 holds = emit.icmp_signed(op.relation.data, self.sizes(op.lhs.data), self.sizes(op.rhs.data))
                 if self.sizes.changes(op.lhs.data, op.rhs.data):
                     self._require_exact()
                 self.fail_if(emit.not_(holds), op.message.data, [*map(self.sizes, op.values.data)])
-            case host.ConstantOp() | host.SliceOp():
-                pass
+            case host.BindOp() | host.LetOp() | host.ConstantOp() | host.SliceOp():
+                pass  # They are looked up where they are used.
             case host.OutputOp():
                 self._allocate_output(op)
             case host.WorkspaceOp():
@@ -189,10 +211,6 @@ class Program:
 
     def _copy(self, target: Value, source: Value, size: Value) -> None:
         self.emit.external("memcpy", POINTER, [target, source, size])
-
-    def _input_size(self, op: host.BindOp) -> Value:
-        descriptor = self._descriptor(self.inputs, op.input.owner.get("position"))  # type: ignore[union-attr]
-        return self.emit.load(self._size_slot(descriptor, op.axis.data), typ=I64)
 
     def _descriptor(self, table: Value, position: int) -> Value:
         return self.emit.at(table, position * ctypes.sizeof(TensorDescriptor))

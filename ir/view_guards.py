@@ -98,14 +98,12 @@ def _clamp(op: _Mapping) -> None:
 def _is_extreme_at_corners(dim: Dim, seen: set[Atom]) -> bool:
     """It only rises or only falls along each axis if each coordinate appears once, and in no remainder or divisor."""
     for atom in (atom for monomial, _ in terms_of(dim) for atom in monomial if variables_of(atom.expr)):
-        if not isinstance(atom, Call):
-            if atom in seen:
+        if isinstance(atom, Call):
+            is_quotient = atom.function == "floordiv" and not variables_of(atom.arguments[1])
+            keeps_direction = is_quotient or atom.function in ("min", "max")
+            if not keeps_direction or not all(_is_extreme_at_corners(each, seen) for each in atom.arguments):
                 return False
-            seen.add(atom)
-        elif (
-            atom.function in ("mod", "broadcast")
-            or (atom.function == "floordiv" and variables_of(atom.arguments[1]))
-            or not all(_is_extreme_at_corners(argument, seen) for argument in atom.arguments)
-        ):
+        elif atom in seen:
             return False
+        seen.add(atom)
     return True

@@ -10,13 +10,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fusile import DType, Graph, TensorType, ops
-from fusile.base.abi import ENTRY_POINT
+from fusile import DType, FusileError, Graph, TensorType, ops
 from fusile.codegen import module as code_generation
+from fusile.codegen import program
 from fusile.codegen.machine import host_target
 from fusile.engine.compiler import compile_source
 from fusile.engine.loading import build_artifact
 from fusile.engine.sources import import_source
+from fusile.ir.expr import symbol
 from fusile.passes.graph.fold_constants import FoldConstants
 from fusile.passes.graph.fusion.order import Order
 from fusile.passes.host import plan_memory
@@ -81,14 +82,26 @@ def test_planning_does_not_look_at_every_free_slot(lowered, monkeypatch):
     assert 20 < len(calls) < 4 * 2 * 20
 
 
-def test_few_of_the_host_programs_values_live_long(lowered):
-    types = [TensorType(DType.float32, ["n", 4])] * 40
-    blocks = lowered(Graph("g", lambda *inputs: [-x for x in inputs], types)).globals[ENTRY_POINT].blocks
-    made_in = {id(step): number for number, block in enumerate(blocks) for step in block.instructions}
-    uses = [
-        (id(x), number) for number, block in enumerate(blocks) for step in block.instructions for x in step.operands
-    ]
-    assert len({value for value, number in uses if abs(number - made_in.get(value, number)) > 20}) < 10
+def test_a_long_host_program_is_cut_into_pieces(lowered, monkeypatch):
+    def longest(count):
+        graph = Graph("g", lambda *inputs: [-x for x in inputs], [TensorType(DType.float32, ["n", 4])] * count)
+        return max(len(function.blocks) for function in lowered(graph).functions)
+
+    monkeypatch.setattr(program, "_OPS_IN_A_PIECE", 15)
+    assert longest(60) == longest(30)
+
+
+def test_pieces_share_sizes_memory_and_errors(monkeypatch):
+    monkeypatch.setattr(program, "_OPS_IN_A_PIECE", 2)
+    x, indices = random_array((7, 3)), np.array([2, 0])
+    shapes = [[2 * symbol("n") + 1, 3], ["m"]]
+    model = load(graph_of(lambda x, i: (x[i], x - ops.sum(x)), x, indices, shapes=shapes))
+    for actual, expected in zip(outputs(model, x, indices), (x[indices], x - x.sum()), strict=True):
+        assert_same(actual, expected, atol=1e-5)
+    with pytest.raises(FusileError, match="index 7 is out of range for an axis of size 7"):
+        model.execute(x, indices + 5)
+    with pytest.raises(FusileError, match="its axis 0 has size 6"):
+        model.execute(x[1:], indices)
 
 
 def test_the_collector_waits_during_a_compile_and_not_after():
