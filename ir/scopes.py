@@ -11,6 +11,7 @@ from . import graph
 from .attributes import type_of
 from .expr import Symbol, symbols_of
 from .locations import describe
+from .symbols import solve_symbols
 
 Uses = dict[Symbol, Operation]  # Each with the first op that uses it.
 
@@ -71,9 +72,10 @@ def check_bodies(module: ModuleOp) -> None:
             depth[function.title.data], length[function.title.data] = levels, count
 
 
-def check_symbols(module: ModuleOp, given: set[Symbol]) -> None:
-    """Each symbol must be `given` by the inputs or bound by one op, and used only where it has its value."""
+def check_symbols(module: ModuleOp) -> None:
+    """Each symbol must be given by the inputs or bound by one op, and used only where it has its value."""
     check_bodies(module)
+    given = {step.symbol for step in solve_symbols([type_of(x).shape for x in graph.function_of(module).block.args])}
     taken = set(given)
     for op in (op for function in graph.functions_of(module) for op in function.block.ops):
         for symbol in op.bound if isinstance(op, graph.BindingOp) else ():

@@ -17,7 +17,6 @@ from .expr.polynomial import terms_of
 from .index_map import Coordinates, IndexMap, Shape, coordinates, parameter
 from .locations import describe, inherit
 from .scopes import check_symbols
-from .symbols import solve_symbols
 
 _Mapping = graph.ViewOp | graph.GatherOp | graph.WriteOp
 _MOST_CORNERS = 4096
@@ -28,8 +27,7 @@ def guard_views(module: ModuleOp) -> None:
 
     A coordinate that may stray further between the corners is clamped too.
     """
-    inputs = graph.function_of(module).block.args
-    check_symbols(module, {step.symbol for step in solve_symbols([type_of(x).shape for x in inputs])})
+    check_symbols(module)
     for function in graph.functions_of(module):
         _guard(function)
 

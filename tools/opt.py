@@ -21,8 +21,11 @@ from ..engine.pass_checker import PassChecker
 from ..engine.pass_runner import Crash, run_pass
 from ..engine.providers import Provider
 from ..engine.sources import Source
+from ..ir import graph
 from ..ir.module import attach_weights, new_context, reading_ir, weights_path
+from ..ir.scopes import check_symbols
 from ..ir.verifier import verify
+from ..passes.host.bufferize import Bufferize
 from .exits import reporting_errors
 from .expected_errors import LocatingParser, check_expectations, take_expectations, verify_with_line
 from .input_arrays import read_inputs
@@ -76,6 +79,9 @@ def _parse(text: str, name: str, context: Context, options: argparse.Namespace, 
 
 
 def _transform(module: ModuleOp, passes: Sequence[ModulePass], context: Context, options: argparse.Namespace) -> None:
+    is_one_model = sum(isinstance(op, graph.FuncOp) for op in module.ops) == 1
+    if is_one_model and any(isinstance(step, Bufferize) for step in passes):
+        check_symbols(module)  # Earlier passes can work on a fragment.
     checker = PassChecker(Source(module), read_inputs(options.input)) if options.check_passes else None
     shows_all = options.print_between_passes or options.print_changed
     times: list[tuple[str, float]] = []

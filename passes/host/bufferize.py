@@ -48,15 +48,15 @@ def _program(function: graph.FuncOp, kernels: dict[str, kernel.FuncOp]) -> host.
     block = Block()
     steps = Steps(function, checked_inputs(block, function), block, kernels)
     steps.check_arguments()
-    bounds = UpperBounds(function)
+    bounds, returned = UpperBounds(function), function.returned
 
     def declare(kind: type[host.OutputOp | host.PromiseOp], position: int, ref: RefAttr, into: Block) -> SSAValue:
         op = kind.make([], [ref], position=position, title=function.outputs.data[position])
-        into.add_op(inherit(op, graph.producer(function.returned[position]) or function))
+        into.add_op(inherit(op, graph.producer(returned[position]) or function))
         return op.result
 
     early: dict[int, SSAValue] = {}
-    for position, value in enumerate(function.returned):
+    for position, value in enumerate(returned):
         if steps.bound.isdisjoint(leaves(*type_of(value).shape)):
             early[position] = declare(host.OutputOp, position, ref_like(value), block)
         elif (largest := _largest(type_of(value), bounds)) is not None:

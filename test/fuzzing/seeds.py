@@ -2,6 +2,7 @@
 
 import functools
 import io
+import re
 from pathlib import Path
 
 import numpy as np
@@ -105,6 +106,14 @@ def generic_ir():
         Printer(stream := io.StringIO(), print_generic_format=True).print_op(parse_module(text))
         texts.append(stream.getvalue())
     return texts
+
+
+@functools.cache
+def inputs_of_passes():
+    """Written by hand, so they have what no front end makes. Many are no whole model."""
+    texts = [path.read_text("utf-8") for path in sorted(TESTS.glob("lit/*/*.mlir")) if "invalid" not in path.name]
+    functions = [found for text in texts for found in re.findall(r"(?ms)^( *)(graph\.func .*?^\1})", text)]
+    return [re.sub(r"(?m)^ *//.*\n", "", text) for _, text in functions if "graph.fusion" not in text]
 
 
 @functools.cache

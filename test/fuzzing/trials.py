@@ -48,6 +48,7 @@ def _node_test(rng):
 KINDS = {
     "ir": lambda rng: (".mlir", mutate_text(rng.choice(seeds.graph_ir()), rng).encode()),
     "ir-generic": lambda rng: (".mlir", mutate_text(rng.choice(seeds.generic_ir()), rng).encode()),
+    "ir-by-hand": lambda rng: (".mlir", mutate_text(rng.choice(seeds.inputs_of_passes()), rng).encode()),
     "ir-bytes": lambda rng: (".mlir", mutate_bytes(rng.choice(seeds.graph_ir()).encode(), rng)),
     "opt": lambda rng: (".mlir", mutate_text(rng.choice(seeds.graph_ir()), rng).encode()),
     "opt-dialects": lambda rng: (".mlir", mutate_text(rng.choice(seeds.any_ir()), rng).encode()),

@@ -123,7 +123,10 @@ def test_reads_standard_input(opt, monkeypatch):
         ("--print-after cse,dce --print-after bufferize", "cse bufferize dce"),
         ("--stop-after bufferize --print-changed", "form-fusions outline-kernels bufferize"),
         ("--print-after cse,outline-kernels --print-changed", "outline-kernels"),
-        ("--start-at cse --stop-before insert-copies --print-between-passes", "cse select-kernels assign-layouts"),
+        (
+            "--start-at cse --stop-before insert-copies --print-between-passes",
+            "cse fold-batch-norm select-kernels assign-layouts block-channels",
+        ),
         ("-p dce,cse,dce,cse --start-at cse --stop-after dce --print-between-passes", "cse dce"),
     ],
 )
@@ -408,3 +411,15 @@ def test_the_manual_runs(opt, install):
     np.save("ids.npy", np.int32([6, 0]))
     for command in re.findall("^fusile-opt ([^#\n]*)", commands, re.M):
         assert opt(*command.replace("ids=", "input1=").split())[0] == 0, command
+
+
+def test_a_size_that_nothing_binds_is_the_inputs_fault(opt):
+    Path("loose.mlir").write_text("""graph.func "g" inputs [] outputs ["y"] () {
+      %y = graph.map : !graph.tensor<[m], f32> () {
+        %zero = arith.constant 0.0 : f32
+        graph.yield %zero
+      }
+      graph.output %y
+    }""")
+    status, printed = opt("loose.mlir", "-p", "default")
+    assert status == 1 and "the size 'm' is not in the shape of any input" in printed
