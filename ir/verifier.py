@@ -69,8 +69,8 @@ class Verifier:
 
     def _verify_scalar_op(self, op: Operation) -> None:
         """It is right or wrong by its types and properties alone, wherever it stands."""
-        types = op.operand_types, op.result_types
-        key = type(op), len(op.results), *map(id, types[0] + types[1]), *op.properties.items(), *op.attributes.items()
+        types = *op.operand_types, *op.result_types
+        key = type(op), len(op.results), *map(id, types), *op.properties.items(), *op.attributes.items()
         if key not in self._scalar_ops:
             op.verify()
             self._scalar_ops[key] = types  # While they live, no others get their ids.

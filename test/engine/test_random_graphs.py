@@ -199,7 +199,7 @@ def random_graph(seed):
 
 
 SEEDS = range(int(os.environ.get("FUSILE_RANDOM_GRAPHS", "78")))
-QUICK_SEEDS = 3 * len(DType)
+QUICK_SEEDS = 2 * len(DType)
 
 
 @pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.long] * (n >= QUICK_SEEDS)) for n in SEEDS])

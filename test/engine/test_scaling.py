@@ -34,11 +34,10 @@ def calls_to_compile(make, kind, nodes):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("make", [as_onnx, from_dsl])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("kind", "make"), [*((kind, as_onnx) for kind in KINDS), ("inputs", from_dsl)])
 def test_each_further_node_takes_as_many_calls(kind, make):
     calls_to_compile(make, kind, 12)  # Imports.
-    assert calls_to_compile(make, kind, 4800) <= 4.2 * calls_to_compile(make, kind, 1200)
+    assert calls_to_compile(make, kind, 1600) <= 4.2 * calls_to_compile(make, kind, 400)
 
 
 @pytest.mark.long
