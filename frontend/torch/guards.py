@@ -59,7 +59,7 @@ def require_guards(original: ExportedProgram, decomposed: ExportedProgram, symbo
             readable = re.sub(r"L\['(\w+)'\]", r"\1", text).replace(".size()", ".shape")
             symbols.require(condition, f"the program was exported for inputs with {readable}")
     environment: Any = _get_shape_env(decomposed.graph_module)
-    for guard in () if environment is None else environment.guards:
+    for guard in getattr(environment, "guards", ()):  # A program of fixed sizes may have none.
         condition = environment.replace(guard.expr)
         if symbols.knows(condition) and not _is_about_small_sizes(condition, environment):
             symbols.require(condition, f"PyTorch traced the program for sizes with {condition}")

@@ -6,22 +6,21 @@ the model, and becomes a new symbol only where it decides a shape.
 
 from __future__ import annotations
 
-import functools
 import math
-import operator
-from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import sympy
 
 from ...base.dtypes import DType
 from ...base.errors import FusileError
-from ...ir.expr import Dim, Expr, ceildiv, floordiv, maximum, minimum, mod, product, proves_le
+from ...ir.expr import Dim, Expr, product, proves_le
 from ..graph import elementwise
 from ..graph.elementwise import astype
 from ..graph.primitives import require
 from ..graph.sizes import size_from
 from ..graph.value import TensorValue
+from .sympy_functions import ON_SIZES, ON_TENSORS, ROUNDING_RATIOS, NotASize, as_float
 
 # A float with a denominator up to this, times a size, is exact in float64.
 _EXACT_DENOMINATOR = 2**16
@@ -37,113 +36,6 @@ def as_line(size: Any) -> tuple[Any, int, int] | None:
     offset, rest = size.as_coeff_Add()
     factor, root = rest.as_coeff_Mul()
     return (root, int(factor), int(offset)) if root.is_Symbol and factor.is_Integer else None
-
-
-class _NotASize(Exception):
-    """An expression needs data, or float arithmetic."""
-
-
-def _at_most(left: Dim, right: Dim) -> Dim:
-    return minimum(maximum(right - left + 1, 0), 1)
-
-
-def _equal(left: Dim, right: Dim) -> Dim:
-    return minimum(_at_most(left, right), _at_most(right, left))
-
-
-def _dividing(function: Callable[[Dim, Dim], Dim]) -> Callable[[Dim, Dim], Dim]:
-    def divide(numerator: Dim, divisor: Dim) -> Dim:
-        if not proves_le(0, divisor):
-            require(1, "<=", divisor, "a size can only be divided by a positive number, not by {}", divisor)
-        return function(numerator, divisor)
-
-    return divide
-
-
-def _power(base: Dim, exponent: Dim) -> Dim:
-    if not isinstance(exponent, int) or exponent < 0:
-        raise _NotASize
-    return product([base] * exponent)
-
-
-def _by_name(table: dict[str, Callable[..., Any]]) -> dict[str, Callable[..., Any]]:
-    return {name: function for names, function in table.items() for name in names.split()}
-
-
-def _folding(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    return lambda *operands: functools.reduce(function, operands)
-
-
-# By the name of SymPy's class. As a size, a condition is 0 or 1.
-_ON_SIZES = _by_name(
-    {
-        "Add": _folding(operator.add),
-        "Mul": _folding(operator.mul),
-        "Pow PowByNatural": _power,
-        "FloorDiv CleanDiv": _dividing(floordiv),
-        "Mod PythonMod": _dividing(mod),
-        "Min And": minimum,
-        "Max Or": maximum,
-        "Abs": lambda x: maximum(x, -x),
-        "Identity": lambda x: x,
-        "Not": lambda x: 1 - x,
-        "Equality": _equal,
-        "Unequality": lambda a, b: 1 - _equal(a, b),
-        "LessThan": _at_most,
-        "GreaterThan": lambda a, b: _at_most(b, a),
-        "StrictLessThan": lambda a, b: _at_most(a + 1, b),
-        "StrictGreaterThan": lambda a, b: _at_most(b + 1, a),
-    }
-)
-_ROUNDING_RATIOS = _by_name(
-    {
-        "FloorToInt floor": floordiv,
-        "CeilToInt ceiling": ceildiv,
-        "TruncToInt": lambda top, bottom: floordiv(maximum(top, 0), bottom) - floordiv(maximum(-top, 0), bottom),
-    }
-)
-
-
-def _as_float(x: TensorValue) -> TensorValue:
-    return astype(x, DType.float64)
-
-
-def _to_integer(rounding: Callable[[Any], TensorValue]) -> Callable[[TensorValue], TensorValue]:
-    return lambda x: astype(rounding(x), DType.int64)
-
-
-_FLOAT_FUNCTIONS = ("sqrt", "exp", "log", "log2", "sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan")
-_ON_TENSORS = _by_name(
-    {
-        "Add": _folding(operator.add),
-        "Mul": _folding(operator.mul),
-        "Pow PowByNatural FloatPow": operator.pow,
-        "FloorDiv CleanDiv": operator.floordiv,
-        "Mod PythonMod": operator.mod,
-        "IntTrueDiv FloatTrueDiv": lambda a, b: _as_float(a) / _as_float(b),
-        "Min And": _folding(elementwise.minimum),
-        "Max Or": _folding(elementwise.maximum),
-        "Abs": abs,
-        "Identity": lambda x: x,
-        "Not": operator.invert,
-        "Equality": operator.eq,
-        "Unequality": operator.ne,
-        "LessThan": operator.le,
-        "GreaterThan": operator.ge,
-        "StrictLessThan": operator.lt,
-        "StrictGreaterThan": operator.gt,
-        "BitwiseFn_bitwise_and": operator.and_,
-        "BitwiseFn_bitwise_or": operator.or_,
-        "BitwiseFn_bitwise_xor": operator.xor,
-        "ToFloat": _as_float,
-        "TruncToFloat": elementwise.trunc,
-        "FloorToInt floor": _to_integer(elementwise.floor),
-        "CeilToInt ceiling": _to_integer(elementwise.ceil),
-        "TruncToInt": _to_integer(elementwise.trunc),
-        "RoundToInt": _to_integer(elementwise.round),
-        **{f"OpaqueUnaryFn_{name}": getattr(elementwise, name) for name in _FLOAT_FUNCTIONS},
-    }
-)
 
 
 def signed_size(number: TensorValue) -> Dim:
@@ -181,7 +73,7 @@ class Symbols:
             return bool(expression)
         try:
             return self._size(expression) if expression.is_integer else self._tensor(expression)
-        except _NotASize:
+        except NotASize:
             return self._tensor(expression)
 
     def size(self, expression: Any) -> Dim:
@@ -192,28 +84,25 @@ class Symbols:
         return self._size_or_new(expression)
 
     def require(self, condition: Any, message: str) -> None:
-        """A symbol from data that is known not to be negative needs no expression of two."""
+        """Check a condition when the model runs."""
         for part in condition.args if isinstance(condition, sympy.And) else [condition]:
             try:
                 holds = self._size(part)
-            except _NotASize:
+            except NotASize:
                 holds = size_from(self._tensor(part))
             require(1, "<=", holds, message.replace("{", "{{").replace("}", "}}"))
             if (bound := _natural_in(part)) in self._tensors and bound not in self._sizes:
-                self._sizes[bound] = size_from(self._tensors[bound])
+                self._sizes[bound] = size_from(self._tensors[bound])  # It needs no sign from here on.
 
     def _size_or_new(self, expression: Any) -> Dim:
-        try:
+        """Only the innermost parts that are no size get a symbol, so that sums of them still match."""
+        with suppress(NotASize):
             return self._size(expression)
-        except _NotASize:
-            parts = expression.args
-            if type(expression).__name__ in _ON_SIZES and all(part.is_integer for part in parts):
-                for part in parts:
-                    self._size_or_new(part)
-                if not expression.is_Pow and type(expression).__name__ != "PowByNatural":
-                    return self._size(expression)
-            self._sizes[expression] = signed_size(self._tensor(expression))
-            return self._sizes[expression]
+        if type(expression).__name__ in ON_SIZES and all(part.is_integer for part in expression.args):
+            with suppress(NotASize):
+                return ON_SIZES[type(expression).__name__](*map(self._size_or_new, expression.args))
+        self._sizes[expression] = signed_size(self._tensor(expression))
+        return self._sizes[expression]
 
     def _size(self, expression: Any) -> Dim:
         name = type(expression).__name__
@@ -221,14 +110,14 @@ class Symbols:
             return self._sizes[expression]
         if expression.is_Integer or expression in (sympy.true, sympy.false):
             return int(expression if expression.is_Integer else bool(expression))
-        if name in _ROUNDING_RATIOS:
-            return _ROUNDING_RATIOS[name](*self._ratio(expression.args[0]))
+        if name in ROUNDING_RATIOS:
+            return ROUNDING_RATIOS[name](*self._ratio(expression.args[0]))
         if name == "Piecewise" and len(expression.args) == 2:
             (first, condition), (second, _) = (map(self._size, pair) for pair in expression.args)
             return second + condition * (first - second)
-        if name not in _ON_SIZES:
-            raise _NotASize
-        return _ON_SIZES[name](*map(self._size, expression.args))
+        if name not in ON_SIZES:
+            raise NotASize
+        return ON_SIZES[name](*map(self._size, expression.args))
 
     def _ratio(self, expression: Any) -> tuple[Dim, Dim]:
         """A float that is the quotient of two sizes, with at most one rounding."""
@@ -236,7 +125,7 @@ class Symbols:
         if name in ("IntTrueDiv", "FloatTrueDiv"):
             (top, below_top), (bottom, below_bottom) = map(self._exact_ratio, parts)
             if not proves_le(0, bottom):
-                raise _NotASize
+                raise NotASize
             return top * below_bottom, bottom * below_top
         return self._exact_ratio(expression)
 
@@ -263,11 +152,11 @@ class Symbols:
         if name == "Piecewise" and len(expression.args) == 2:
             (first, condition), (second, _) = (map(self._tensor, pair) for pair in expression.args)
             return elementwise.where(condition, first, second)
-        if name not in _ON_TENSORS:
+        if name not in ON_TENSORS:
             raise FusileError(f"cannot compute PyTorch's symbolic number {expression} from the inputs")
         operands = [self._tensor(part) for part in expression.args]
         has_float = any(each.dtype.is_float for each in operands)
-        return _ON_TENSORS[name](*(map(_as_float, operands) if has_float else operands))
+        return ON_TENSORS[name](*(map(as_float, operands) if has_float else operands))
 
 
 def _natural_in(condition: Any) -> Any:

@@ -59,11 +59,12 @@ MODELS = {
 def test_it_matches_pytorch(name, tmp_path):
     settings, inputs = MODELS[name]
     model = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(name, **settings))
-    for layer in model.modules():
-        if isinstance(layer, torch.nn.Conv2d | torch.nn.BatchNorm2d):
-            layer.reset_parameters()  # With transformers' small weights, a deep network's results underflow.
-        if isinstance(layer, torch.nn.BatchNorm2d):
-            layer.running_var.fill_(0.3)
+    norms = [layer for layer in model.modules() if isinstance(layer, torch.nn.BatchNorm2d)]
+    for norm in norms:  # Without statistics that fit its weights, a deep network's results underflow.
+        norm.reset_parameters()
+        norm.momentum, norm.eps = 1.0, 1e-12
+    if norms:
+        model.train()(**inputs(32, 0))
     samples = [inputs(*sizes) for sizes in ((2, 7), (3, 9), (1, 5))]
     module = Function(lambda model, *args: model(**dict(zip(samples[0], args, strict=True)))[0], model).eval()
     assert module(*samples[0].values()).std() > 0.01

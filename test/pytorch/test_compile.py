@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 import support
 from fusile import CPU, FusileError, InferenceSession
+from fusile.engine.torch import weights
 from pytorch_support import randn
 
 
@@ -82,7 +83,7 @@ def test_weights_are_packed_and_never_stale(models):
         assert_close(function(x), module(x))
     assert len(models) == len(changes)
     assert all(len(model.input_names) == 1 for model in models)
-    assert support.DEVICE != CPU() or "packed at compile time" in models[-1].explain()
+    assert CPU() != support.DEVICE or "packed at compile time" in models[-1].explain()
     for _ in range(2):
         assert_close(compiled(other)(x), other(x))
         assert_close(function(x), module(x))
@@ -90,15 +91,29 @@ def test_weights_are_packed_and_never_stale(models):
 
 
 @torch.no_grad()
-def test_weights_that_numpy_shares_or_that_keep_changing_are_inputs(models):
-    module, x, array = nn.Linear(4, 4), randn(2, 4), np.ones((4, 4), np.float32)
-    module.weight = nn.Parameter(torch.from_numpy(array))
+def test_weights_that_numpy_shares_and_weights_that_keep_changing(models):
+    module, x, array = nn.Linear(4, 4), randn(2, 4), randn(5, 4).numpy()
+    module.weight = nn.Parameter(torch.from_numpy(array)[1:].t())
     function = compiled(module)
-    for _ in range(8):
-        array += 1
+    for step in range(7):
+        array[1:] = np.roll(array[1:], step % 2)
         module.bias.add_(1)
         assert_close(function(x), module(x))
-    assert [len(model.input_names) for model in models] == [2, 2, 2, 2, 3]
+    array[-1, -1] = 9
+    assert_close(function(x), module(x))
+    assert [len(model.input_names) for model in models] == [1, 1, 1, 1, 2, 2, 3]
+
+
+@torch.no_grad()
+def test_weights_are_read_again_only_after_something_could_write_them(models, monkeypatch):
+    module, digests, digest = nn.Linear(4, 4), [], weights._digest
+    monkeypatch.setattr(weights, "_digest", lambda tensor: digests.append(tensor) or digest(tensor))
+    function = compiled(module)
+    for _ in range(3):
+        assert_close(function(randn(4)), module(randn(4)))
+    module.bias.add_(0)
+    function(randn(4))
+    assert (len(digests), len(models)) == (3, 1)
 
 
 def test_inference_mode_and_updated_buffers(models):
@@ -150,6 +165,15 @@ def test_the_fast_paths_of_attention_layers():
         return layer(x, src_key_padding_mask=padding), attended, layer.self_attn(x, x.sin(), x, need_weights=False)[0]
 
     assert_close(compiled(function, fullgraph=True)(x), function(x))
+
+
+def test_branches_and_sizes_from_data():
+    def function(x):
+        return torch.cond(x.sum() > 0, torch.sin, lambda x: x * 2, (x,)), x[x > 0], x.argmax().item() + 1
+
+    ours = compiled(function, fullgraph=True)
+    for x in (randn(6), -randn(6)):
+        assert_close(ours(x), function(x))
 
 
 def test_mistakes():

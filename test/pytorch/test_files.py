@@ -40,7 +40,7 @@ def test_the_command_line_and_a_warm_load(tmp_path):
 
 def test_sizes_of_0_and_1_work_after_decomposing(tmp_path):
     def function(x):
-        return torch.cat([x.transpose(0, 1).reshape(-1, 4).exp_(), x[:, :, None].tril().flatten(0, 2)])
+        return torch.cat([x.transpose(0, 1).reshape(-1, 4).exp().sqrt_(), x[:, :, None].tril().flatten(0, 2)])
 
     inputs = [[randn(*sizes, 4)] for sizes in ((2, 3), (1, 5), (4, 1), (0, 2))]
     dims = {0: torch.export.Dim("batch", max=9), 1: torch.export.Dim("length", max=9)}
