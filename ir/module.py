@@ -13,7 +13,6 @@ from xdsl.context import Context
 from xdsl.dialects import arith, builtin, math, scf, vector
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Dialect, Operation
-from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import DiagnosticException, ParseError, VerifyException
 from xdsl.utils.mlir_lexer import MLIRLexer
@@ -26,6 +25,7 @@ from .constants import Constant
 from .graph import Graph
 from .host import Host
 from .kernel import Kernel
+from .parser import BoundedParser
 from .provider import PROVIDER_DIALECT, KernelProvider
 from .verifier import verify
 
@@ -53,7 +53,7 @@ def module_text(module: Operation, *, locations: bool = False) -> str:
 def parse_module(text: str, name: str = "<text>") -> ModuleOp:
     """Parse and verify."""
     with reading_ir(text, name, f"{name} is not valid IR"):
-        module = Parser(new_context(), text.encode(), name).parse_module()
+        module = BoundedParser(new_context(), text.encode(), name).parse_module()
         verify(module)
     return module
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp, UnknownLoc
 from xdsl.ir import Operation
-from xdsl.parser import Parser
 from xdsl.utils.exceptions import DiagnosticException
 
 from ..base.errors import FusileError
 from ..ir.locations import describe, source_location, source_name
+from ..ir.parser import BoundedParser
 from ..ir.verifier import verify
 
 _COMMENT = re.compile(r'(?P<code>(?:[^"/]|"(?:[^"\\]|\\.)*+"|/(?!/))*+)//\s*expected-error(?P<rest>.*)')
@@ -66,7 +66,7 @@ def check_expectations(expectations: Sequence[Expectation], error: FusileError |
             raise FusileError(f"{name}:{expected.line}: expected the error {expected.text!r} here, but {instead}")
 
 
-class LocatingParser(Parser):
+class LocatingParser(BoundedParser):
     """Gives each op that states no location its line in the text, so that errors about it name that line."""
 
     def parse_operation(self) -> Operation:

@@ -9,7 +9,6 @@ from io import StringIO
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.parser import Parser
 from xdsl.passes import ModulePass
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import DiagnosticException, ParseError
@@ -23,6 +22,7 @@ from ..engine.providers import Provider
 from ..engine.sources import Source
 from ..ir import graph
 from ..ir.module import attach_weights, new_context, reading_ir, weights_path
+from ..ir.parser import BoundedParser
 from ..ir.scopes import check_symbols
 from ..ir.verifier import verify
 from ..passes.host.bufferize import Bufferize
@@ -69,7 +69,7 @@ def _run(options: argparse.Namespace) -> None:
 
 
 def _parse(text: str, name: str, context: Context, options: argparse.Namespace, *, with_lines: bool) -> ModuleOp:
-    parser, check = (LocatingParser, verify_with_line) if with_lines else (Parser, verify)
+    parser, check = (LocatingParser, verify_with_line) if with_lines else (BoundedParser, verify)
     with reading_ir(text, name, "invalid IR"):
         module = parser(context, text.encode(), name).parse_module()
         check(module)
@@ -79,10 +79,10 @@ def _parse(text: str, name: str, context: Context, options: argparse.Namespace, 
 
 
 def _transform(module: ModuleOp, passes: Sequence[ModulePass], context: Context, options: argparse.Namespace) -> None:
+    checker = PassChecker(Source(module), read_inputs(options.input)) if options.check_passes else None
     is_one_model = sum(isinstance(op, graph.FuncOp) for op in module.ops) == 1
     if is_one_model and any(isinstance(step, Bufferize) for step in passes):
         check_symbols(module)  # Earlier passes can work on a fragment.
-    checker = PassChecker(Source(module), read_inputs(options.input)) if options.check_passes else None
     shows_all = options.print_between_passes or options.print_changed
     times: list[tuple[str, float]] = []
     for step in passes:

@@ -19,6 +19,7 @@ from xdsl.irdl import (
 from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
 
 from ...base.errors import FusileError
+from ...base.limits import MAX_RANK
 from ..assertions import AssertionOp
 from ..attributes import (
     BufferAttr,
@@ -76,6 +77,8 @@ class FuncOp(Function):
         self.require(_are_names(self.outputs.data, len(self.returned)), "needs one name for each output")
         self.require(len(set(self.inputs.data)) == len(self.block.args), "two inputs have the same name")
         self.require(all(type_of(v).layout is None for v in (*self.block.args, *self.returned)), "must be row-major")
+        rank = max((type_of(value).rank for value in (*self.block.args, *self.returned)), default=0)
+        self.require(rank <= MAX_RANK, f"a model's inputs and outputs have at most {MAX_RANK} axes, not {rank}")
 
 
 @irdl_op_definition

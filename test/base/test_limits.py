@@ -67,6 +67,21 @@ def test_ir_text(coordinate, message):
         parse_module(VIEW.format(coordinate))
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("%c = arith.constant dense<0.0> : vector<1000000000xf32>", "too large for a vector"),
+        ("%c = arith.constant -1 : i4000000000", "at most 1024 bits"),
+        ("#a0 = [1]\n" + "".join(f"#a{n + 1} = [#a{n}, #a{n}]\n" for n in range(40)), "an alias can stand for at most"),
+        (VIEW.format("0, " * 8 + "d0").replace("[4]", "[1, 1, 1, 1, 1, 1, 1, 1, 4]", 1), "at most 8 axes, not 9"),
+    ],
+    ids=range(4),
+)
+def test_short_ir_text_that_stands_for_too_much(text, message):
+    with pytest.raises(FusileError, match=message):
+        parse_module(text)
+
+
 def test_brackets_count_only_outside_names_and_comments():
     text = VIEW.format("(" * 120 + "d0" + ")" * 120).replace('"g"', f'"{"(" * 200}"') + " // " + "[" * 200
     assert "(d0) -> (d0)" in module_text(parse_module(text))

@@ -37,7 +37,8 @@ def calls_to_compile(make, kind, nodes):
 @pytest.mark.parametrize(("kind", "make"), [*((kind, as_onnx) for kind in KINDS), ("inputs", from_dsl)])
 def test_each_further_node_takes_as_many_calls(kind, make):
     calls_to_compile(make, kind, 12)  # Imports.
-    assert calls_to_compile(make, kind, 1600) <= 4.2 * calls_to_compile(make, kind, 400)
+    nodes = 1100 if kind == "outputs" else 400  # With fewer, a hundred of the outputs share one launch.
+    assert calls_to_compile(make, kind, 4 * nodes) <= 4.2 * calls_to_compile(make, kind, nodes)
 
 
 @pytest.mark.long
