@@ -16,6 +16,7 @@ from onnx.backend.base import BackendRep, namedtupledict
 from ...base.arrays import Array, densified
 from ...base.errors import FusileError, suggest
 from ...frontend.graph.graph import Graph
+from ...frontend.onnx.blame import title_of
 from ...frontend.onnx.deciding import AwaitsInputs
 from ...frontend.onnx.external_data import ExternalData
 from ...frontend.onnx.importer import Importer, optional_inputs, settable_inputs
@@ -82,6 +83,11 @@ class PreparedModel(BackendRep):
     def _compile(self, feed: Feed) -> _Variant:
         with collecting_rarely():
             importer = Importer(self._model, {}, self._external, feed)
+            if importer.random_nodes:
+                raise FusileError(
+                    f"{title_of(importer.random_nodes[0])}: a random operator needs a seed for each call, which ONNX's "
+                    "backend interface has no place for; load the model with InferenceSession"
+                )
             graph = importer.run()
         values = {name: _fingerprint(feed.get(name)) for name in importer.fixed}
         return _Variant(values, importer.ranks, self._compile_graph(graph))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import onnx
@@ -21,6 +21,7 @@ from .meanings import Meanings, opset_in
 from .node import OPERATORS, Node
 from .ordering import in_order, initializers_of, names_used_by
 from .scope import Attribute, Scope
+from .seeds import Seeds
 from .tensors import array_of, tensor_name
 from .values import Value
 
@@ -45,6 +46,7 @@ class Conversion:
     meanings: Meanings
     known: KnownElements
     external: ExternalData | None
+    seeds: Seeds = field(default_factory=Seeds)
 
     def add_nodes(self, nodes: Iterable[onnx.NodeProto], scope: Scope, declared: DeclaredShapes | None = None) -> None:
         for proto in in_order(list(nodes)):

@@ -81,7 +81,7 @@ class KnownElements:
         if names := {self._inputs[source] for source in sources if source in self._inputs} - set(self._defaults):
             return f"it depends on the data in the model's input {min(names)!r}"
         if any(source not in self._inputs for source in sources):
-            return "it depends on an input of the subgraph"
+            return "it depends on an input of the subgraph, or on random numbers"
         return "its arithmetic is not on short lists of int32 or int64"
 
     def _can_decide(self, source: SSAValue, value: SSAValue) -> bool:

@@ -19,7 +19,7 @@ def schema_of(name: str, opset: int) -> Any:
 
 
 def has_definition(name: str, opset: int) -> bool:
-    schema = schema_of(name, opset) if name != "Bernoulli" else None  # Its definition draws random numbers.
+    schema = schema_of(name, opset)
     return schema is not None and (schema.has_function or schema.has_context_dependent_function)
 
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+import numpy as np
 import onnx
 
 from ...base.arrays import Array
+from ...base.dtypes import DType
 from ...base.errors import FusileError
 from ...ir import graph as graph_ir
 from ...ir.expr import substitute, symbol
@@ -17,6 +19,7 @@ from ...ir.structure import remove_unused
 from ...ir.types import TensorType
 from ..graph.graph import Graph
 from ..graph.primitives import add_op, store_constant
+from ..graph.value import TensorValue
 from .blame import blaming, located_at
 from .conversion import Conversion, read_initializers
 from .deciding import AwaitsInputs, KnownElements
@@ -25,6 +28,7 @@ from .external_data import ExternalData
 from .meanings import Meanings
 from .ordering import initializers_of
 from .scope import Scope
+from .seeds import seed_name
 from .tensors import tensor_name
 
 _FIRST_IR_WITH_DEFAULTS = 4  # Before it, every initializer had to be listed as an input.
@@ -45,6 +49,10 @@ def settable_inputs(model: onnx.ModelProto) -> list[str]:
     return [value.name for value in model.graph.input if value.name not in constants]
 
 
+def _set_default(argument: TensorValue, array: Array, name: str) -> None:
+    add_op(graph_ir.DefaultOp.make([argument._ssa], data=store_constant(array, name)))
+
+
 class Importer:
     """One import. An input whose value decides a rank or an axis becomes a constant, and is put in `fixed`.
 
@@ -60,6 +68,7 @@ class Importer:
     ) -> None:
         self._meanings = Meanings(model)
         self._model, self._input_shapes, self._external, self._examples = model, input_shapes, external, examples
+        self.random_nodes = self._meanings.random_nodes
         self.fixed: dict[str, Array] = {}
         self.ranks: dict[str, int] = {}
         self._known: KnownElements | None = None
@@ -95,19 +104,26 @@ class Importer:
         inputs = [value for value in proto.input if value.name in settable]
         defaults = {x.name: arrays.pop(x.name) for x in inputs if x.name in arrays}
         types = self._input_types(inputs, defaults)
+        seed = seed_name({value.name for value in (*proto.input, *proto.output)})
+        if self.random_nodes:
+            types.append(TensorType(DType.int64, [], seed))
         with blaming("the model's inputs"):
             graph = Graph._for_import(proto.name or "model", types)
-        names = {argument._ssa: value.name for value, argument in zip(inputs, graph.inputs, strict=True)}
+        arguments = graph.inputs[: len(inputs)]
+        names = {argument._ssa: value.name for value, argument in zip(inputs, arguments, strict=True)}
         known = self._known = KnownElements(names, defaults, self._examples, decisive, insists=insists)
         scope = Scope(Conversion(self._meanings, known, self._external), self._meanings.opset)
         declared = DeclaredShapes(proto)
         with graph, declared.explaining_errors():
-            for value, argument in zip(inputs, graph.inputs, strict=True):
+            for value, argument in zip(inputs, arguments, strict=True):
                 with located_at(f"input {value.name!r}"):
                     scope.define(value.name, argument)
                     if value.name in defaults:
-                        default = store_constant(defaults[value.name], value.name)
-                        add_op(graph_ir.DefaultOp.make([argument._ssa], data=default))
+                        _set_default(argument, defaults[value.name], value.name)
+            if self.random_nodes:
+                with located_at(f"input {seed!r}"):
+                    scope.conversion.seeds.input = graph.inputs[-1]
+                    _set_default(graph.inputs[-1], np.zeros((), np.int64), seed)
             while arrays:  # Each is let go of as soon as the graph has its copy.
                 scope.define(*arrays.popitem())
             scope.conversion.add_nodes(proto.node, scope, declared)

@@ -15,6 +15,7 @@ from .blame import name_of
 from .definitions import has_definition, schema_of
 from .node import OPERATORS
 from .ordering import subgraphs_of
+from .seeds import RANDOM_OPERATORS
 from .unsupported import Unsupported
 
 STANDARD_DOMAINS = ("", "ai.onnx")
@@ -63,6 +64,7 @@ class Meanings:
             raise FusileError("two of the model's functions have the same domain, name and overload")
         self._node_counts: dict[_Key, int] = {}
         self._unsupported = Unsupported()
+        self.random_nodes: list[onnx.NodeProto] = []
         count = self._survey(model.graph.node, self.opset, ())
         self._unsupported.refuse_any()
         if count > MAX_ONNX_NODES:
@@ -106,6 +108,8 @@ class Meanings:
         except FusileError as error:
             self._unsupported.add(node, hint="".join(str(error).partition(";")[1:]))
             return
+        if is_standard and node.op_type in RANDOM_OPERATORS:
+            self.random_nodes.append(node)
         # An older opset will do for an operator that had not changed by the oldest supported one.
         oldest = schema_of(node.op_type, OLDEST_OPSET) if is_standard and opset < OLDEST_OPSET else None
         if oldest is not None and oldest.since_version > opset:

@@ -10,6 +10,7 @@ from . import (  # noqa: F401
     determinant,
     einsum,
     layers,
+    noise,
     normalization,
     ordering,
     packed,

@@ -70,7 +70,8 @@ def loop_(node: Node) -> list[Any]:
 
     def step(number: Dim, *carried: Any) -> tuple[Any, Sequence[Any], Sequence[Any]]:
         counter = views.reshape(creation.constant(number, DType.int64), number_shape)
-        going_on, *results = node.subgraph("body", [counter, np.ones(flag_shape, np.bool_), *carried])
+        with node.scope.conversion.seeds.in_iteration(number):
+            going_on, *results = node.subgraph("body", [counter, np.ones(flag_shape, np.bool_), *carried])
         # ONNX's table says that a loop without a condition ignores its body's, but ONNX Runtime heeds it.
         return _single(going_on, "its body's condition"), results[:count], _tensors(results[count:], "its scan outputs")
 
@@ -162,7 +163,8 @@ def _scan(
 ) -> tuple[list[TensorValue], list[TensorValue]]:
     def step(number: Dim, *carried: TensorValue) -> tuple[Any, Sequence[Any], Sequence[Any]]:
         rows = [_row(x, length - 1 - number if flips else number) for x, flips in zip(inputs, backwards, strict=True)]
-        results = _tensors(node.subgraph("body", [*carried, *rows]), "its body's outputs")
+        with node.scope.conversion.seeds.in_iteration(number):
+            results = _tensors(node.subgraph("body", [*carried, *rows]), "its body's outputs")
         return True, results[: len(states)], results[len(states) :]
 
     return loop(step, states, at_most=length)
@@ -181,7 +183,8 @@ def _batched_scan(node: Node, states: Sequence[TensorValue], inputs: Sequence[Te
     def step(item: Dim) -> tuple[Any, Sequence[Any], Sequence[Any]]:
         length = longest if lengths is None else size_from(_row(lengths, item), longest)
         own_states, own_inputs = ([_row(x, item) for x in tensors] for tensors in (states, inputs))
-        last, stacks = _scan(node, own_states, own_inputs, backwards, length)
+        with node.scope.conversion.seeds.in_iteration(item):
+            last, stacks = _scan(node, own_states, own_inputs, backwards, length)
         padded = [views.pad(x, [(0, longest - length), *[(0, 0)] * (x.ndim - 1)]) for x in stacks]
         return True, (), [*last, *padded]
 

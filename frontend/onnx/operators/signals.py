@@ -60,6 +60,8 @@ def dft(node: Node) -> TensorValue:
 @operator("STFT")
 def stft(node: Node) -> TensorValue:
     (signal, dtype), step = widened(node[0]), node.size(1)
+    if signal.ndim == 2:  # As PyTorch exports a real signal, and ONNX Runtime takes it.
+        signal = expand_dims(signal, 2)
     if signal.ndim != 3:
         raise FusileError(f"the signal must have shape [batch, time, 1 or 2], but it is {signal.type}")
     batch, time, parts = signal.shape

@@ -99,14 +99,14 @@ def test_an_error_in_a_definition_names_the_users_node(model_of):
 
 
 def test_one_error_lists_what_is_unsupported_in_subgraphs_and_functions_too():
-    branches = """then_branch = t () => (float[2,3] p) {p = Bernoulli(x)},
+    branches = """then_branch = t () => (float[2,3] p) {p = StringSplit(x)},
                   else_branch = e () => (float[2,3] q) {q = my.F(x)}"""
     model = with_functions(
         f"c = my.Flag(x)  y = If(c) <{branches}>",
-        "F (a) => (b) {b = RandomNormalLike(a)}",
-        "NeverCalled (a) => (b) {b = Multinomial(a)}",
+        "F (a) => (b) {b = RegexFullMatch(a)}",
+        "NeverCalled (a) => (b) {b = ImageDecoder(a)}",
     )
-    listed = r"my.Flag \(first at node 'c'\), Bernoulli \(first at node 'p'\), RandomNormalLike \(first at node 'b'\);"
+    listed = r"my.Flag \(first at node 'c'\), StringSplit \(first at node 'p'\), RegexFullMatch \(first at node 'b'\);"
     with pytest.raises(FusileError, match=f"unsupported ONNX operators: {listed}"):
         import_source(model)
 

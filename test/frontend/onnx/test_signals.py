@@ -36,6 +36,11 @@ def test_a_symbolic_length(model_of):
         assert_same(*outputs(model, x), as_pairs(np.fft.rfft(x[..., 0])), atol=1e-5)
 
 
+def test_a_real_signal_may_lack_its_last_axis(model_of, matches_runtime):
+    model = model_of("float[n,t] x", "y = STFT(x, $5, window)", window=np.float32(np.hanning(20)))
+    matches_runtime(model, {"x": random_array((2, 47))}, tolerance=1e-4, interpret=True)
+
+
 @pytest.mark.long
 def test_a_mel_spectrogram_of_any_duration(model_of, matches_runtime):
     body = """frames = STFT(x, $24, window)  power = ReduceSumSquare<keepdims=0>(frames, $[3])
