@@ -12,9 +12,18 @@ from pathlib import Path
 from .errors import FusileError
 from .limits import MAX_TEXT_NESTING
 
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def refuse_lfs_pointer(start: bytes, name: object) -> None:
+    """A clone made without Git LFS has a few lines of text in place of each large file. `start` is the first bytes."""
+    if start.startswith(_LFS_POINTER):
+        raise FusileError(f"{name} is a Git LFS pointer; fetch the file that it stands for with `git lfs pull`")
+
 
 def decode_text(content: bytes, name: object, kind: str) -> str:
     """With any line ends. Windows PowerShell's `>` writes UTF-16, and marks it so."""
+    refuse_lfs_pointer(content, name)
     encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
         text = io.TextIOWrapper(io.BytesIO(content), encoding).read()

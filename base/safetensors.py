@@ -11,7 +11,7 @@ import numpy as np
 from .arrays import Array, densified
 from .dtypes import DType
 from .errors import FusileError
-from .files import write_atomically
+from .files import refuse_lfs_pointer, write_atomically
 
 _CODES = {
     dtype: {DType.bool: "BOOL", DType.bfloat16: "BF16"}.get(dtype, f"{dtype.name[0].upper()}{dtype.bits}")
@@ -49,6 +49,7 @@ def _is_ours(path: Path) -> bool:
 def load(path: Path) -> dict[str, Array]:
     try:
         raw = np.fromfile(path, np.uint8)
+        refuse_lfs_pointer(raw[:64].tobytes(), path)
         start = 8 + int.from_bytes(raw[:8].tobytes(), "little")
         table = json.loads(raw[8:start].tobytes())
         table.pop("__metadata__", None)

@@ -7,6 +7,7 @@ import struct
 from typing import NamedTuple
 
 from ..base.errors import FusileError
+from ..base.files import refuse_lfs_pointer
 
 _MAGIC = b"\x7fELF\x02\x01"  # 64-bit, little-endian.
 _FILE_HEADER = struct.Struct("<16xHH20xQ10xHHH")
@@ -26,6 +27,7 @@ class ElfFile:
     def __init__(self, descriptor: int) -> None:
         self._descriptor, self._size = descriptor, os.fstat(descriptor).st_size
         if os.pread(descriptor, len(_MAGIC), 0) != _MAGIC:
+            refuse_lfs_pointer(os.pread(descriptor, 64, 0), "it")
             raise FusileError("it is not a 64-bit shared library for Linux")
         kind, machine, table, stride, count, names_at = _FILE_HEADER.unpack(self.read(0, _FILE_HEADER.size))
         if kind != _SHARED_OBJECT or names_at >= count:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import io
+import mmap
 import os
 import re
 import sys
@@ -96,8 +97,23 @@ def _check_output(option: str, path: str | None, sources: Sequence[str]) -> None
     if not os.path.isdir(folder := os.path.dirname(path) or "."):
         raise FusileError(f"cannot write {path}: there is no folder {folder}")
     for source in sources:
-        if os.path.isfile(path) and os.path.isfile(source) and os.path.samefile(path, source):
-            raise FusileError(f"{option} would overwrite {source}, which this command reads")
+        for read in [source, *_external_data(source, path)] if os.path.isfile(path) and os.path.isfile(source) else ():
+            if os.path.isfile(read) and os.path.samefile(path, read):
+                raise FusileError(f"{option} would overwrite {read}, which this command reads")
+
+
+def _external_data(model: str, output: str) -> list[str]:
+    """An ONNX model's other files. Parsing it would slow a cached run, so that waits until it mentions the output."""
+    if not model.lower().endswith((".onnx", ".onnxtxt")) or os.path.getsize(model) == 0:
+        return []
+    with open(model, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        if all(content.find(os.fsencode(os.path.basename(name))) < 0 for name in (output, os.path.realpath(output))):
+            return []
+    from ..frontend.onnx.external_data import locations_in
+    from ..frontend.onnx.files import read_model
+
+    names = set(locations_in(read_model(Path(model))))
+    return [os.path.join(os.path.dirname(model), os.fsdecode(name)) for name in names]
 
 
 def _is_script(path: str) -> bool:

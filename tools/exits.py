@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import os
 import sys
+import warnings
 from collections.abc import Callable
 
 from ..base.errors import FusileError
 
 
 def reporting_errors(program: str, run: Callable[[], object]) -> int:
+    def show_warning(message: object, *_: object) -> None:
+        print(f"{program}: warning: {message}", file=sys.stderr)
+
     try:
-        run()
+        with warnings.catch_warnings():
+            warnings.showwarning = show_warning  # type: ignore[assignment]
+            run()
         sys.stdout.flush()
     except BrokenPipeError:  # As after `| head`. Python would complain again when it closes the stream.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -12,6 +12,7 @@ import numpy as np
 from ..base.arrays import Array
 from ..base.dtypes import DType
 from ..base.errors import FusileError
+from ..base.files import refuse_lfs_pointer
 
 T = TypeVar("T")
 
@@ -37,6 +38,7 @@ def read_inputs(files: Sequence[tuple[str, str]]) -> dict[str, Array]:
 def _read_array(path: str) -> Array:
     try:
         with open(path, "rb") as file:
+            refuse_lfs_pointer(file.peek(), path)
             array = np.lib.format.read_array(file, allow_pickle=False)
     except OSError as error:
         raise FusileError(f"cannot read {path}: {error.strerror}") from None

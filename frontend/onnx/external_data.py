@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 import onnx
+from google.protobuf.message import Message
 
 from ...base.arrays import Array
 from ...base.dtypes import DType
 from ...base.errors import FusileError
+from ...base.files import refuse_lfs_pointer
 
-LFS_POINTER = b"version https://git-lfs"
-_LONGEST_LFS_POINTER = 1024
 _HUB_STORE_MARKER = ".huggingface-shared-blobs"
 
 
@@ -48,8 +48,8 @@ class ExternalData:
             raise FusileError("it is not a regular file" if path.exists() else "there is no such file beside the model")
         if self._before_reading is not None:
             self._before_reading(location)
-        if path.stat().st_size <= _LONGEST_LFS_POINTER and path.read_bytes().startswith(LFS_POINTER):
-            raise FusileError("it is a Git LFS pointer, not the data; fetch the data with `git lfs pull`")
+        with path.open("rb") as file:
+            refuse_lfs_pointer(file.peek(), "it")
         return path
 
     def _is_the_models(self, path: Path) -> bool:
@@ -65,6 +65,17 @@ class ExternalData:
         blobs = (folder / self._model.readlink()).parent.resolve()
         store = blobs.parent.parent / "blobs"
         return path.parent == blobs or (path.parent.parent == store and (store / _HUB_STORE_MARKER).is_file())
+
+
+def locations_in(proto: Message) -> Iterator[str]:
+    """Where the tensors anywhere in a model keep their data, from the model's folder."""
+    if isinstance(proto, onnx.TensorProto):
+        yield from (entry.value for entry in proto.external_data if entry.key == "location")
+        return
+    for field, value in proto.ListFields():
+        if field.message_type is not None:
+            for inner in [value] if isinstance(value, Message) else value:
+                yield from locations_in(inner)
 
 
 def _read(path: Path, entries: dict[str, str], dtype: DType, shape: tuple[int, ...]) -> Array:

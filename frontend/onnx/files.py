@@ -10,9 +10,9 @@ import onnx.parser
 from google.protobuf.message import DecodeError
 
 from ...base.errors import FusileError
-from ...base.files import check_nesting, decode_text
+from ...base.files import check_nesting, decode_text, refuse_lfs_pointer
 from ..graph.graph import Graph
-from .external_data import LFS_POINTER, ExternalData
+from .external_data import ExternalData
 from .importer import import_model
 
 
@@ -26,13 +26,12 @@ def import_file(
 def read_model(path: Path) -> onnx.ModelProto:
     """Without its external data."""
     content = path.read_bytes()
-    if content.startswith(LFS_POINTER):
-        raise FusileError(f"{path} is a Git LFS pointer, not the model; fetch the model with `git lfs pull`")
+    refuse_lfs_pointer(content, path)
     return _parse_text(path, content) if path.suffix.lower() == ".onnxtxt" else _parse_binary(path, content)
 
 
 def _parse_binary(path: Path, content: bytes) -> onnx.ModelProto:
-    problem = f"{path} is not an ONNX model, or it is cut short; the formats are .onnx, .onnxtxt and .mlir"
+    problem = f"{path} is not an ONNX model, or it is cut short; the formats are .onnx, .onnxtxt, .pt2 and .mlir"
     try:
         model = onnx.load_model_from_string(content)
     except (DecodeError, UnicodeDecodeError):

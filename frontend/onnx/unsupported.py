@@ -38,8 +38,8 @@ class Unsupported:
         listed = ", ".join(f"{title} (first at node {name_of(node)!r})" for title, node in self._first.items())
         example = _skeleton(next(iter(self._first.values())))
         raise FusileError(
-            f"unsupported ONNX operator{'s' * (len(self._first) > 1)}: {listed}; docs/onnx.md lists those that work, "
-            f"and custom_ops_path or --custom-ops adds your own{''.join(self._hints)}\n"
+            f"unsupported ONNX operator{'s' * (len(self._first) > 1)}: {listed}; docs/onnx-operators.md lists those "
+            f"that work, and custom_ops_path or --custom-ops adds your own{''.join(self._hints)}\n"
             f"A custom op's file starts like this (see docs/custom-ops.md):\n{example}"
         )
 

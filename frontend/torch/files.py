@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...base.errors import FusileError
+from ...base.files import refuse_lfs_pointer
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
@@ -43,8 +44,7 @@ def read_program(path: Path, define_op: Callable[[str], object]) -> ExportedProg
 def _checked_text(path: Path) -> str:
     """The program's JSON. PyTorch does not check the archive's checksums, and would take damaged weights."""
     with path.open("rb") as file:
-        if file.read(23) == b"version https://git-lfs":
-            raise FusileError(f"{path} is a Git LFS pointer, not the model; fetch the model with `git lfs pull`")
+        refuse_lfs_pointer(file.peek(), path)
     try:
         with zipfile.ZipFile(path) as archive:
             programs = [name for name in archive.namelist() if name.endswith("/models/model.json")]

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -134,3 +135,32 @@ def test_arrays_in_fortran_order_and_big_endian():
         assert_same(command_gives("net.onnxtxt", x="entrée=1.NPY"), Y, atol=1e-5)
         for loaded in (np.load("entrée=1.NPY"), np.load("entrée=1.NPY", mmap_mode="r")):
             assert_same(model.execute(loaded)[0].to_numpy(), Y, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["net.onnxtxt", "net.mlir", "net.safetensors", "net.so", "x.npy"])
+def test_a_git_lfs_pointer_in_place_of_any_file(name, capsys):
+    save_module(import_source("net.onnxtxt").module, "net.mlir")
+    Path(name).write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n")
+    model = "net.mlir" if name in ("net.safetensors", "x.npy") else name
+    assert cli.main(["run", model, "--input", "x=x.npy"]) == 1
+    assert re.search(f"{name}(: it)? is a Git LFS pointer", capsys.readouterr().err)
+
+
+def test_no_output_replaces_a_models_external_data(capsys):
+    model = onnx.parser.parse_model(NET)
+    model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(W, "w"))
+    onnx.save(model, "net.onnx", save_as_external_data=True, location="données", size_threshold=0)
+    Path("link").symlink_to("données")
+    for command in ("run --input x=x.npy -o données", "compile --emit ir -o link", "explain --html ./données"):
+        assert cli.main([*command.split(), "net.onnx"]) == 1
+        assert "would overwrite données" in capsys.readouterr().err
+    assert Path("données").read_bytes() == W.tobytes()
+    Path("y").touch()  # The model mentions this name, but not as a file's.
+    assert cli.main(["compile", "net.onnx", "--emit", "ir", "-o", "y"]) == 0
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_command_prints_a_warning_as_one_line(capsys):
+    Path("net.onnxtxt").write_text(NET.replace("float[n,50] y", "float[n,7] y"), encoding="utf-8")
+    assert cli.main(["compile", "net.onnxtxt", "--emit", "ir"]) == 0
+    assert re.fullmatch(r"fusile: warning: Relu 'y' gives .*\[n, 7\].*\n", capsys.readouterr().err)
