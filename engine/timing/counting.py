@@ -128,7 +128,7 @@ class _Formulas:
     def _atom(self, atom: Atom) -> str:
         if isinstance(atom, Call):
             return _joined(atom.function, [*map(self, atom.arguments)])
-        return self._known.get(atom, "0")  # A size that comes from data is not counted.
+        return self._known.get(atom, "?")
 
 
 def _joined(function: str, operands: list[str]) -> str:

@@ -23,7 +23,7 @@ def input_lines(names: Sequence[str], inputs: TypicalInputs) -> Iterator[str]:
 
 def kernel_lines(rows: Sequence[Row], whole: Measurement, peaks: Peaks) -> Iterator[str]:
     if not rows:
-        yield "The model has no kernels."
+        yield "No kernel ran."
         return
     total = sum(row.total_seconds for row in rows)
     yield from _table([_HEADINGS, *(_cells(row, total) for row in rows), _total_cells(rows, total)])
@@ -40,19 +40,23 @@ def kernel_lines(rows: Sequence[Row], whole: Measurement, peaks: Peaks) -> Itera
 
 def _cells(row: Row, total: float) -> list[str]:
     times = [str(row.launches), _micro(row.seconds), _micro(row.total_seconds), _percent(row.total_seconds, total, 1)]
+    name = printable(row.work.kernel) + " *" * bool(row.work.custom_op)
+    if row.is_sized_by_data:
+        return [name, row.shapes, *times, "-", "-", "-", ""]
     if row.work.custom_op:
-        return [printable(row.work.kernel) + " *", row.shapes, *times, "-", _rate(row.bytes, row.seconds), "-", ""]
+        return [name, row.shapes, *times, "-", _rate(row.bytes, row.seconds), "-", ""]
     rates = [_rate(row.flops, row.seconds), _rate(row.bytes, row.seconds), _percent(row.least_seconds, row.seconds)]
     roof = "compute" if row.compute_seconds > row.memory_seconds else "memory"
-    return [printable(row.work.kernel), row.shapes, *times, *rates, roof]
+    return [name, row.shapes, *times, *rates, roof]
 
 
 def _total_cells(rows: Sequence[Row], total: float) -> list[str]:
-    is_counted = not any(row.work.custom_op for row in rows)
+    is_sized = not any(row.is_sized_by_data for row in rows)
+    is_counted = is_sized and not any(row.work.custom_op for row in rows)
     return [
         *("all", "", str(sum(row.launches for row in rows)), "", _micro(total), _percent(total, total, 1)),
         _rate(sum(row.launches * row.flops for row in rows), total) if is_counted else "-",
-        _rate(sum(row.launches * row.bytes for row in rows), total),
+        _rate(sum(row.launches * row.bytes for row in rows), total) if is_sized else "-",
         _percent(sum(row.launches * row.least_seconds for row in rows), total) if is_counted else "-",
         "",
     ]

@@ -27,6 +27,10 @@ class Row:
     memory_seconds: float
 
     @property
+    def is_sized_by_data(self) -> bool:
+        return any("?" in formula for formula in (self.work.shapes, self.work.flops, self.work.bytes))
+
+    @property
     def total_seconds(self) -> float:
         return self.launches * self.seconds
 
@@ -47,10 +51,10 @@ def rows_of(artifact: Artifact, inputs: InputShapes, calls: Sequence[Sequence[fl
 
     def row(work: Work) -> Row:
         flops, size, weights = (value_of(each, inputs) for each in (work.flops, work.bytes, work.constant_bytes))
-        parts = [(weights, all_weights), (size - weights, size - weights)]
+        parts = [(weights, all_weights), (size - weights, size - weights)] if size else []
         return Row(
             work,
-            " @ ".join("x".join(map(str, values_of(shape, inputs))) for shape in work.shapes.split(" @ ")),
+            " @ ".join(_shape_text(shape, inputs) for shape in work.shapes.split(" @ ")),
             len(medians[work.kernel]),
             statistics.fmean(medians[work.kernel]),
             flops,
@@ -60,3 +64,7 @@ def rows_of(artifact: Artifact, inputs: InputShapes, calls: Sequence[Sequence[fl
         )
 
     return sorted(map(row, kernels), key=lambda each: -each.total_seconds)
+
+
+def _shape_text(formulas: str, inputs: InputShapes) -> str:
+    return "x".join("?" if size is None else str(size) for size in values_of(formulas, inputs))

@@ -21,6 +21,7 @@ def forward(total, at):
     total[...] = picked(total[...], at)
 
 graph = Graph("pick", forward, [BufferType(DType.float32, [4], "total"), TensorType(DType.int64, [4], "at")])
+masked = Graph("masked", lambda x: x[x > 0], [TensorType(DType.float32, [4])])
 """
 
 
@@ -89,3 +90,9 @@ def test_a_custom_op_gets_integers_that_are_safe_as_coordinates_and_claims_no_pe
 )
 def test_mistakes(bench, arguments, message):
     assert message in bench(f"net.onnxtxt --threads 1 {arguments}", status=1)
+
+
+def test_a_kernel_whose_size_comes_from_data_claims_no_rates(bench):
+    printed = bench("script.py:masked")
+    assert re.search(r"^getitem\S* +\? .*% +- +- +-$", printed, re.MULTILINE)
+    assert re.search(r"^all .*% +- +- +-$", printed, re.MULTILINE)
