@@ -6,12 +6,14 @@
     %d = graph.map %c, %shift { add }
 
 It changes the rounding, so it leaves 16-bit floats alone, and any case where a constant would overflow or underflow.
+It stops at a shift that undoes the one before, since `(x + big) - big` is a way to round.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from xdsl.context import Context
@@ -29,6 +31,8 @@ from ...ir.scalar_table import primitive_of
 from ...ir.structure import remove_unused
 from ...ir.types import TensorType
 from .editing import ConstantMaker, insert_before, new_map
+
+_Step = tuple[graph.MapOp, str, Array]
 
 
 @dataclass(frozen=True)
@@ -51,11 +55,11 @@ def _fold(conv: graph.ConvOp, maker: ConstantMaker) -> None:
     if weights is None or dtype not in (DType.float32, DType.float64):
         return
     scale, shift, end = np.ones(len(weights)), np.zeros(len(weights)), None
-    for step, name, terms in _steps_after(conv.result):
+    for step, name, terms in _until_one_is_undone(list(_steps_after(conv.result))):
         if name in ("multiply", "divide"):
             scale, shift = (scale * terms, shift * terms) if name == "multiply" else (scale / terms, shift / terms)
             continue
-        shift = shift + terms if name == "add" else shift - terms
+        shift = shift + terms
         if end or (scale != 1).any():  # It ends with a shift, since scaling alone must keep the sign of a zero.
             end = step, scale, shift
     if end is None:
@@ -77,7 +81,14 @@ def _fold(conv: graph.ConvOp, maker: ConstantMaker) -> None:
     last.result.replace_all_uses_with(insert_before(last, add))
 
 
-def _steps_after(value: SSAValue) -> Iterator[tuple[graph.MapOp, str, Array]]:
+def _until_one_is_undone(steps: list[_Step]) -> list[_Step]:
+    for number, ((_, name, terms), (_, next_name, next_terms)) in enumerate(pairwise(steps)):
+        if name == next_name == "add" and terms.any() and (terms == -next_terms).all():
+            return steps[:number]
+    return steps
+
+
+def _steps_after(value: SSAValue) -> Iterator[_Step]:
     """The maps that follow one another from a value, each with one operation and its constant for every channel."""
     while isinstance(op := value.get_user_of_unique_use(), graph.MapOp) and len(op.inputs) == 2:
         *body, end = op.block.ops
@@ -89,7 +100,7 @@ def _steps_after(value: SSAValue) -> Iterator[tuple[graph.MapOp, str, Array]]:
         terms = _per_channel(op.inputs[1 - place])
         if terms is None or not (name in ("add", "multiply") or (name in ("subtract", "divide") and comes_first)):
             return
-        yield op, name, terms
+        yield (op, "add", -terms) if name == "subtract" else (op, name, terms)
         value = op.result
 
 

@@ -41,6 +41,7 @@ def folded(function, x):
 
 
 PER_CHANNEL = np.array([2, -3], np.float32).reshape(2, 1)
+ROUNDER = np.full((2, 1), 1.5 * 2**23, np.float32)
 WEIGHTS = random_array((2, 2, 2), seed=1)
 
 
@@ -56,8 +57,9 @@ WEIGHTS = random_array((2, 2, 2), seed=1)
         (lambda y: (y * PER_CHANNEL + PER_CHANNEL, y), 2),
         (lambda y: y * (PER_CHANNEL * np.inf) + PER_CHANNEL, 2),
         (lambda y: y * (PER_CHANNEL * 1e-39) + PER_CHANNEL, 2),
+        (lambda y: y * PER_CHANNEL + ROUNDER - ROUNDER, 3),
     ],
-    ids=["chain", "ends scaled", "no shift", "other axis", "divisor", "subtracted", "shared", "infinite", "subnormal"],
+    ids=["chain", "ends scaled", "no shift", "other axis", "divisor", "minuend", "shared", "inf", "tiny", "rounds"],
 )
 def test_what_folds_into_the_filters(tail, maps):
     x = random_array((2, 2, 3))
