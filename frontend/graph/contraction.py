@@ -10,6 +10,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ...base.dtypes import promote
 from ...base.errors import FusileError
 from ...ir.expr import Dim, estimate, product
@@ -144,10 +146,11 @@ def einsum(equation: str, /, *operands: Any) -> TensorValue:
 def tensordot(x1: Any, x2: Any, /, *, axes: int | tuple[Sequence[int], Sequence[int]] = 2) -> TensorValue:
     """Contract the last `axes` axes of `x1` with the first of `x2`, or two lists of axes in pairs."""
     a, b = as_tensor(x1), as_tensor(x2)
-    if isinstance(axes, int) and axes < 0:
-        raise FusileError(f"cannot contract {axes} axes")
-    left, right = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
-    left, right = normalize_axes(left, a.ndim), normalize_axes(right, b.ndim)
+    if isinstance(axes, int | np.integer) and axes >= 0:
+        axes = range(-axes, 0), range(axes)
+    if not isinstance(axes, tuple | list) or len(axes) != 2:
+        raise FusileError(f"axes must be a count, or a pair of lists of axes, not {axes!r}")
+    left, right = normalize_axes(axes[0], a.ndim), normalize_axes(axes[1], b.ndim)
     problem = f"the axes {left} of {a.type} and {right} of {b.type} differ"
     if len(left) != len(right):
         raise FusileError(problem)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 from ...base.dtypes import promote
@@ -23,14 +24,22 @@ from .windows import Slide, counts_per_axis, slides
 
 @operation
 def conv(
-    x: Any, weights: Any, bias: Any = None, *, strides: Any = 1, padding: Any = 0, dilations: Any = 1, groups: int = 1
+    x: Any,
+    weights: Any,
+    /,
+    bias: Any = None,
+    *,
+    strides: Any = 1,
+    padding: Any = 0,
+    dilations: Any = 1,
+    groups: int = 1,
 ) -> TensorValue:
     """Slide the filters `[o, c / groups, *window]` over `[n, c, *space]`, and add `bias[o]`.
 
     `strides`, `dilations` and `padding` are one value, or one for each spatial axis. An axis's padding may be a
     `(before, after)` pair. 16-bit floats accumulate in float32, and integers wrap.
     """
-    x, weights = _operands(x, weights, groups)
+    x, weights, groups = _operands(x, weights, groups)
     channels = weights.shape[1] * groups
     require(x.shape[1], "==", channels, "the input has {} channels, but the filters take {}", x.shape[1], channels)
     x, weights = _with_size(x, 1, channels), _with_size(weights, 0, _per_group(weights, groups) * groups)
@@ -41,6 +50,7 @@ def conv(
 def conv_transpose(
     x: Any,
     weights: Any,
+    /,
     bias: Any = None,
     *,
     strides: Any = 1,
@@ -54,7 +64,7 @@ def conv_transpose(
     It is the gradient of `conv` with the same arguments: `padding` cuts the result's edges, and `output_padding`
     lengthens its ends.
     """
-    x, weights = _operands(x, weights, groups)
+    x, weights, groups = _operands(x, weights, groups)
     axes = slides(weights.shape[2:], strides, dilations, padding)
     extras = counts_per_axis("output_padding", output_padding, len(axes), least=0)
     axes = [replace(slide, after=slide.after - extra) for slide, extra in zip(axes, extras, strict=True)]
@@ -63,7 +73,7 @@ def conv_transpose(
 
 def transposed_conv(x: Any, weights: Any, bias: Any, axes: Sequence[Slide], groups: int) -> TensorValue:
     """`conv_transpose`, where a negative padding lengthens the result."""
-    x, weights = _operands(x, weights, groups)
+    x, weights, groups = _operands(x, weights, groups)
     inputs, (_, outputs, *window) = _per_group(weights, groups), weights.shape
     channels = inputs * groups
     require(x.shape[1], "==", channels, "the input has {} channels, but the filters take {}", x.shape[1], channels)
@@ -83,16 +93,16 @@ def transposed_conv(x: Any, weights: Any, bias: Any, axes: Sequence[Slide], grou
     return _with_bias(_overlapped(x, filters, axes, groups, space), bias)
 
 
-def _operands(x: Any, weights: Any, groups: Any) -> tuple[TensorValue, TensorValue]:
+def _operands(x: Any, weights: Any, groups: Any) -> tuple[TensorValue, TensorValue, int]:
     x, weights = as_tensor(x), as_tensor(weights)
     if x.ndim < 3 or weights.ndim != x.ndim:
         shapes = f"{format_shape(x.shape)} and {format_shape(weights.shape)}"
         raise FusileError(f"the input and the filters need two axes and then the same spatial axes, but are {shapes}")
-    if type(groups) is not int or groups < 1:
+    if isinstance(groups, bool) or not isinstance(groups, Integral) or groups < 1:
         raise FusileError(f"groups must be a positive integer, not {groups!r}")
     dtype = promote(x.dtype, weights.dtype)
     check_kind(dtype, NUMERIC)
-    return astype(x, dtype), astype(weights, dtype)
+    return astype(x, dtype), astype(weights, dtype), int(groups)
 
 
 def _per_group(weights: TensorValue, groups: int) -> Dim:

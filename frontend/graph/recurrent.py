@@ -172,6 +172,8 @@ def rnn(
     `x` is `[time, batch, features]`. It gives every `h`, as `[time, batch, hidden]`, and the last one. The `initial`
     state is zero by default. Past its entry in `lengths`, a sequence keeps its state and gives zeros.
     """
+    if not callable(activation):
+        raise FusileError(f"activation must be a function, such as ops.relu, not {activation!r}")
     weights, biases = (input_weights, hidden_weights), (input_bias, hidden_bias)
     outputs, (hidden,) = run_layer(PlainCell(activation), x, weights, biases, [initial], lengths, reverse)
     return outputs, hidden

@@ -74,8 +74,9 @@ def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> TensorValue:
         return _repeat_evenly(x, given.item(), place)
     counts = stretch_to(astype(given, DType.int64), (x.shape[place],))
     if isinstance(given, TensorValue):
-        fewest = reductions.min(counts)
-        total = size_from(where(fewest < 0, fewest, reductions.sum(counts)))  # A negative size is an error.
+        fewest, would_wrap = reductions.min(counts), reductions.sum(astype(counts, DType.float32)) > 2.0**62
+        # A size that is negative or too large is an error.
+        total = size_from(where(fewest < 0, fewest, where(would_wrap, DType.int64.highest, reductions.sum(counts))))
     else:
         _require_count(int(given.min(initial=0)))
         total = sum(given.tolist())

@@ -77,4 +77,6 @@ def _pair(given: Any) -> tuple[Dim, Dim]:
 
 
 def _is_list(given: Any) -> bool:
-    return isinstance(given, Sequence | np.ndarray) and not isinstance(given, str)
+    if isinstance(given, np.ndarray):
+        return given.ndim > 0
+    return isinstance(given, Sequence) and not isinstance(given, str)

@@ -132,11 +132,12 @@ def test_the_thread_count_changes_no_bit():
     [
         ((4, 4), (4, 4), {}, "need two axes and then the same spatial axes"),
         ((1, 4, 5), (2, 3, 1), {}, "the input has 4 channels, but the filters take 3"),
-        ((1, 4, 5), (3, 2, 1), {"groups": 2}, "first axis of size 3 does not make 2 groups"),
+        ((1, 4, 5), (3, 2, 1), {"groups": np.int64(2)}, "first axis of size 3 does not make 2 groups"),
         ((1, 4, 5), (2, 4, 1), {"groups": 0}, "groups must be a positive integer"),
         ((1, 4, 5), (2, 4, 3), {"dilations": 3}, "a window that spans 7 does not fit an axis of size 5"),
         ((1, 4, 5), (2, 4, 0), {}, "at least one element"),
         ((1, 4, 5), (2, 4, 1), {"strides": 0}, "strides must be integers of at least 1"),
+        ((1, 4, 5), (2, 4, 1), {"strides": np.array(1.5)}, "strides must be integers"),
         ((1, 4, 5), (2, 4, 1), {"strides": (1, 1)}, "one for each of the 1 spatial axes"),
         ((1, 4, 5), (2, 4, 1), {"padding": -1}, "cannot be negative"),
         ((1, 4, 5), (2, 4, 1), {"padding": "same"}, "padding is a size or a"),

@@ -77,6 +77,8 @@ def test_partial_sums_of_16_bit_floats_do_not_overflow():
         (lambda x: ops.einsum("ij,jk", x, x), "for 'j', the shapes [3] and [2] do not broadcast"),
         (lambda x: ops.einsum("ij->k", x), "must name an operand's axis"),
         (lambda x: ops.tensordot(x, x, axes=1), "differ"),
+        (lambda x: ops.tensordot(x, x, axes=np.int64(1)), "differ"),
+        (lambda x: ops.tensordot(x, x, axes=None), "axes must be a count, or a pair"),
         (lambda x: ops.vecdot(x, x[:, :1]), "the vectors' lengths differ"),
         (lambda x: ops.roll(x, (1, 2), axis=0), "needs one shift, or one for each"),
     ],

@@ -102,6 +102,7 @@ def test_each_layer(layer, dtype, tolerance):
         (lambda x, w, r: ops.gru(x, w, r, initial=r), "axis 0 of the initial state has size 15"),
         (lambda x, w, r: ops.gru(x, w, r, lengths=[1.0, 2.0]), "needs integer operands"),
         (lambda x, w, r: ops.lstm(x, w, r, initial=r), "must be a pair"),
+        (lambda x, w, r: ops.rnn(x, w, r, activation="relu"), "must be a function, such as ops.relu"),
     ],
 )
 def test_mistakes(forward, message):

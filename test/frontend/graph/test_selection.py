@@ -69,6 +69,12 @@ def test_repeat_by_sizes_and_by_data():
         model.execute(x, counts - 1)
 
 
+def test_counts_whose_sum_would_wrap_are_an_error():
+    x, counts = random_array(4), np.full(4, 2**62)
+    with pytest.raises(FusileError, match=r"repeat: .* can be at most"):
+        interpreted(graph_of(ops.repeat, x, counts), x, counts)
+
+
 def test_unique():
     model = load(graph_of(ops.unique_all, digits((1, 1)), shapes=[["m", "n"]]))
     for x in [*map(digits, SHAPES), np.float32([[np.nan, 1, -0.0], [0, np.nan, 1]])]:
