@@ -50,5 +50,10 @@ def normal(key: TensorValue, shape: Shape, dtype: DType) -> TensorValue:
     return astype(sqrt(-2 * log(radius)) * cos(2 * math.pi * angle), dtype)
 
 
+def gumbel(key: TensorValue, shape: Shape, dtype: DType) -> TensorValue:
+    """Once this is added to logits, the position of the largest is a draw from their softmax."""
+    return -log(-log(uniform(key, shape, dtype)))
+
+
 def _wide(dtype: DType) -> DType:
     return dtype if dtype is DType.float64 else DType.float32

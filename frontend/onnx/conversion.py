@@ -11,6 +11,7 @@ import onnx
 from ...base.arrays import Array
 from ...base.errors import FusileError
 from ..graph.custom import call_op
+from ..graph.seeds import Seeds
 from .blame import blaming, located_at, name_of, title_of
 from .checks import check_node, plain_proto
 from .deciding import KnownElements
@@ -21,7 +22,6 @@ from .meanings import Meanings, opset_in
 from .node import OPERATORS, Node
 from .ordering import in_order, initializers_of, names_used_by
 from .scope import Attribute, Scope
-from .seeds import Seeds
 from .tensors import array_of, tensor_name
 from .values import Value
 

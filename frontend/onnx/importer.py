@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-import numpy as np
 import onnx
 
 from ...base.arrays import Array
-from ...base.dtypes import DType
 from ...base.errors import FusileError
 from ...ir import graph as graph_ir
 from ...ir.expr import substitute, symbol
@@ -19,7 +17,7 @@ from ...ir.structure import remove_unused
 from ...ir.types import TensorType
 from ..graph.graph import Graph
 from ..graph.primitives import add_op, store_constant
-from ..graph.value import TensorValue
+from ..graph.seeds import seed_type
 from .blame import blaming, located_at
 from .conversion import Conversion, read_initializers
 from .deciding import AwaitsInputs, KnownElements
@@ -28,7 +26,6 @@ from .external_data import ExternalData
 from .meanings import Meanings
 from .ordering import initializers_of
 from .scope import Scope
-from .seeds import seed_name
 from .tensors import tensor_name
 
 _FIRST_IR_WITH_DEFAULTS = 4  # Before it, every initializer had to be listed as an input.
@@ -47,10 +44,6 @@ def optional_inputs(model: onnx.ModelProto) -> set[str]:
 def settable_inputs(model: onnx.ModelProto) -> list[str]:
     constants = optional_inputs(model) if model.ir_version < _FIRST_IR_WITH_DEFAULTS else ()
     return [value.name for value in model.graph.input if value.name not in constants]
-
-
-def _set_default(argument: TensorValue, array: Array, name: str) -> None:
-    add_op(graph_ir.DefaultOp.make([argument._ssa], data=store_constant(array, name)))
 
 
 class Importer:
@@ -104,9 +97,8 @@ class Importer:
         inputs = [value for value in proto.input if value.name in settable]
         defaults = {x.name: arrays.pop(x.name) for x in inputs if x.name in arrays}
         types = self._input_types(inputs, defaults)
-        seed = seed_name({value.name for value in (*proto.input, *proto.output)})
         if self.random_nodes:
-            types.append(TensorType(DType.int64, [], seed))
+            types.append(seed_type({value.name for value in (*proto.input, *proto.output)}))
         with blaming("the model's inputs"):
             graph = Graph._for_import(proto.name or "model", types)
         arguments = graph.inputs[: len(inputs)]
@@ -119,11 +111,11 @@ class Importer:
                 with located_at(f"input {value.name!r}"):
                     scope.define(value.name, argument)
                     if value.name in defaults:
-                        _set_default(argument, defaults[value.name], value.name)
+                        default = store_constant(defaults[value.name], value.name)
+                        add_op(graph_ir.DefaultOp.make([argument._ssa], data=default))
             if self.random_nodes:
-                with located_at(f"input {seed!r}"):
-                    scope.conversion.seeds.input = graph.inputs[-1]
-                    _set_default(graph.inputs[-1], np.zeros((), np.int64), seed)
+                with located_at("the random seed"):
+                    scope.conversion.seeds.come_from(graph.inputs[-1])
             while arrays:  # Each is let go of as soon as the graph has its copy.
                 scope.define(*arrays.popitem())
             scope.conversion.add_nodes(proto.node, scope, declared)

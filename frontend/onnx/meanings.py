@@ -15,7 +15,6 @@ from .blame import name_of
 from .definitions import has_definition, schema_of
 from .node import OPERATORS
 from .ordering import subgraphs_of
-from .seeds import RANDOM_OPERATORS
 from .unsupported import Unsupported
 
 STANDARD_DOMAINS = ("", "ai.onnx")
@@ -35,6 +34,9 @@ CORE_OPERATORS = frozenset(
     Sign Sin Sinh Size Slice Softmax Softplus Softsign Split Sqrt Squeeze Sub Sum Swish Tan Tanh ThresholdedRelu Tile
     Transpose Trilu Unsqueeze Where Xor
     """.split()  # noqa: SIM905
+)
+RANDOM_OPERATORS = frozenset(
+    ["Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"]
 )
 
 _Key = tuple[str, str, str]

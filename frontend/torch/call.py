@@ -11,6 +11,7 @@ from torch.fx import Node
 
 from ...base.dtypes import DType
 from ...ir.index_map import Shape
+from ..graph.seeds import Seeds
 from .symbols import Symbols, expression_of
 from .tensors import dtype_of
 
@@ -47,15 +48,15 @@ def converter_of(target: Any) -> Converter | None:
 class Call:
     """What PyTorch worked out about a node. Its values are fake tensors, which have a type and strides."""
 
-    def __init__(self, node: Node, symbols: Symbols, values: dict[Node, Any]) -> None:
-        self.node, self.symbols, self.values = node, symbols, values
+    def __init__(self, node: Node, symbols: Symbols, values: dict[Node, Any], seeds: Seeds) -> None:
+        self.node, self.symbols, self.values, self.seeds = node, symbols, values, seeds
         found = node.meta.get("val")
         self.result: Any = found[0] if isinstance(found, list | tuple) and found else found
 
     @property
     def dtype(self) -> DType:
-        """Of the first result."""
-        return dtype_of(self.result.dtype)
+        """Of the first result, or of its parts if it is complex."""
+        return dtype_of(self.result.dtype.to_real())
 
     @property
     def shape(self) -> Shape:

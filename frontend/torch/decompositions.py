@@ -45,18 +45,25 @@ def needs_tracing(module: GraphModule) -> bool:
     return any(converter_of(node.target) is None or "as_strided" in str(node.target) for node in calls_in(module))
 
 
-def check_operators(module: GraphModule) -> None:
+def is_random(node: Node) -> bool:
+    """Dropout and attention have PyTorch's tag too, but are refused in training mode."""
+    return getattr(converter_of(node.target), "__module__", None) == operators.noise.__name__
+
+
+def check_operators(module: GraphModule, *, takes_seed: bool = False) -> None:
     """Name every unsupported operator at once, so that the user learns the whole cost."""
     first: dict[str, Node] = {}
     for node in calls_in(module):
-        if converter_of(node.target) is None and supplied_op(node.target) is None:
+        is_missing = converter_of(node.target) is None and supplied_op(node.target) is None
+        if is_missing or (is_random(node) and not takes_seed):
             first.setdefault(_title(node.target), node)
     if not first:
         return
     listed = "".join(f"\n    {title} (first at {describe(node)})" for title, node in first.items())
     targets = [node.target for node in first.values() if isinstance(node.target, torch._ops.OpOverload)]
     random = [each for each in targets if torch.Tag.nondeterministic_seeded in each.tags]
-    advice = ["Nothing random is supported: call module.eval(), and pass noise as an input."] if random else []
+    advice = ["Call module.eval(), and pass noise as an input."] if random else []
+    advice += ["Only an exported program may draw random numbers."] if random and not takes_seed else []
     advice += [_how_to_supply(each) for each in targets if each not in random][:1]
     raise FusileError("\n".join([f"unsupported PyTorch operator{'s' * (len(first) > 1)}:{listed}", *advice]))
 

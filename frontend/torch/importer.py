@@ -16,8 +16,9 @@ from ...ir.structure import remove_unused
 from ..graph.graph import Graph
 from ..graph.indexing import buffer_store
 from ..graph.primitives import as_tensor
+from ..graph.seeds import Seeds, seed_type
 from ..graph.views import permute_dims
-from .decompositions import calls_in, check_operators, decompositions, needs_tracing
+from .decompositions import calls_in, check_operators, decompositions, is_random, needs_tracing
 from .guards import require_guards, require_ranges
 from .inputs import declare_inputs
 from .sources import blaming
@@ -30,11 +31,11 @@ _MUTATIONS = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION, OutputK
 
 
 def import_program(original: ExportedProgram, input_shapes: Mapping[str, Sequence[int]]) -> Graph:
-    """The inputs are the tensors that `forward` takes, and then the module's own that it updates."""
+    """The inputs are the tensors that `forward` takes, the module's own that it updates, and a seed if it draws."""
     if original.graph_signature.backward_signature is not None:
         raise FusileError("the program has a backward pass, but Fusile is for inference")
     program = _decomposed(original)
-    check_operators(program.graph_module)
+    check_operators(program.graph_module, takes_seed=True)
     signature, weights = program.graph_signature, {**program.constants, **program.state_dict}
     placeholders = list(zip(signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True))
     returned: Any = program.graph.output_node().args[0]
@@ -51,9 +52,10 @@ def import_program(original: ExportedProgram, input_shapes: Mapping[str, Sequenc
     if shared := given.keys() & state.keys():
         raise FusileError(f"an input and a buffer that is updated are both called {min(shared)!r}; rename one")
     types, symbols = declare_inputs(given | state, input_shapes, updates)
+    seeds, draws = Seeds(), any(map(is_random, calls_in(program.graph_module)))
 
-    with Graph._for_import("model", types) as graph:
-        inputs = dict(zip(given | state, graph.inputs, strict=True))
+    with Graph._for_import("model", [*types, seed_type(given | state)] if draws else types) as graph:
+        inputs = dict(zip(given | state, graph.inputs[: len(types)], strict=True))
 
         def argument(spec: Any, node: Node) -> Any:
             name = spec.target if spec.kind in _WEIGHTS else node.name
@@ -61,8 +63,10 @@ def import_program(original: ExportedProgram, input_shapes: Mapping[str, Sequenc
                 return as_tensor(inputs[name])
             return Weight(name, weights[name]) if spec.kind in _WEIGHTS else None  # type: ignore
 
-        translation = Translation(program.graph_module, symbols)
+        translation = Translation(program.graph_module, symbols, seeds)
         with blaming("the model's inputs"):
+            if draws:
+                seeds.come_from(graph.inputs[-1])
             translation.take([argument(spec, node) for spec, node in placeholders])
             require_ranges(program, symbols)
             require_guards(original, program, symbols)
@@ -95,7 +99,7 @@ def import_traced(
     with Graph._for_import("model", types) as graph:
         constants = {n: Weight(placeholders[n].name, tensor) for n, tensor in weights.items()}
         inputs = constants | dict(zip(positions, graph.inputs, strict=True))
-        translation = Translation(module, symbols)
+        translation = Translation(module, symbols, Seeds())
         translation.take([*map(inputs.get, range(len(placeholders)))])
         translation.run()
         with blaming("output"):

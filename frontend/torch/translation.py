@@ -16,9 +16,11 @@ from ...base.errors import FusileError
 from ...ir.expr import format_shape
 from ..graph.elementwise import astype
 from ..graph.primitives import make_constant, require
+from ..graph.seeds import Seeds
 from ..graph.value import TensorValue
 from ..graph.views import rebind
 from .call import Call, converter_of
+from .complex_numbers import Parts, for_complex, is_complex
 from .custom_ops import call_custom
 from .sources import blaming
 from .symbols import Symbols, as_line, expression_of, is_size, signed_size
@@ -42,9 +44,16 @@ def is_arithmetic(node: Node) -> bool:
     return not is_operator and node.target is not operator.getitem and isinstance(node.meta.get("val"), NUMBERS)
 
 
+def _constant(tensor: torch.Tensor, name: str) -> TensorValue | Parts:
+    if not tensor.is_complex():
+        return make_constant(array_of(tensor), name)
+    plain = tensor.resolve_conj()
+    return Parts(_constant(plain.real, f"{name}.real"), _constant(plain.imag, f"{name}.imag"))
+
+
 class Translation:
-    def __init__(self, module: GraphModule, symbols: Symbols) -> None:
-        self._module, self._symbols = module, symbols
+    def __init__(self, module: GraphModule, symbols: Symbols, seeds: Seeds) -> None:
+        self._module, self._symbols, self._seeds = module, symbols, seeds
         self._values: dict[Node, Any] = {}
 
     def take(self, inputs: Sequence[Any]) -> None:
@@ -53,7 +62,7 @@ class Translation:
         for node, value in zip(placeholders, inputs, strict=True):
             with blaming(f"input {node.name!r}"):
                 if isinstance(value, Weight):
-                    self._values[node] = make_constant(array_of(value.tensor), value.name) if node.users else None
+                    self._values[node] = _constant(value.tensor, value.name) if node.users else None
                 elif value is not None:
                     self._values[node] = self._conform(value, node.meta.get("val"))
 
@@ -66,9 +75,7 @@ class Translation:
     def value(self, argument: Any) -> Any:
         """A graph value, a size or a Python value for a node, or for any other argument of one."""
         if isinstance(argument, torch.dtype):
-            return dtype_of(argument)
-        if isinstance(argument, complex):
-            raise FusileError("complex numbers are not supported")
+            return dtype_of(argument.to_real())
         if not isinstance(argument, Node):
             return argument
         if isinstance(fake := argument.meta.get("val"), NUMBERS):
@@ -80,6 +87,8 @@ class Translation:
         value = self.value(argument)
         if isinstance(value, TensorValue):
             return value
+        if isinstance(value, Parts | complex):
+            raise FusileError("a complex tensor cannot be a result; return its torch.view_as_real")
         return astype(value, {bool: DType.bool, float: DType.float64}.get(type(value), DType.int64))
 
     def _size(self, argument: Any) -> Any:
@@ -89,18 +98,21 @@ class Translation:
     def _convert(self, node: Node) -> Any:
         if node.op == "get_attr":
             found = operator.attrgetter(str(node.target))(self._module)
-            return make_constant(array_of(found), node.name) if isinstance(found, torch.Tensor) else found
+            return _constant(found, node.name) if isinstance(found, torch.Tensor) else found
         if node.target is operator.getitem:
             results, position = self.value(node.args[0]), self.value(node.args[1])
             if node.users and (position >= len(results) or results[position] is None):
                 raise FusileError(f"its result {position} is not supported")
             return results[position] if node.users else None
-        call = Call(node, self._symbols, self._values)
+        call = Call(node, self._symbols, self._values, self._seeds)
         if (convert := converter_of(node.target)) is None:
+            if is_complex(node):
+                raise FusileError("a custom op cannot take or give complex numbers")
             result = call_custom(node.target, self._named_arguments(node))
         elif isinstance(node.target, torch._ops.HigherOrderOperator):
             result = convert(call, self, *node.args, **node.kwargs)
         else:
+            convert = for_complex(call, convert) if is_complex(node) else convert
             named = self._named_arguments(node)
             formals = [each for each in node.target._schema.arguments if each.name not in _PLACEMENT]  # type: ignore
             keywords = {each.name: named[each.name] for each in formals if each.kwarg_only}
@@ -130,6 +142,8 @@ class Translation:
             return value
         if not isinstance(fake, torch.Tensor) or value is None:
             return value
+        if isinstance(value, Parts):
+            return Parts(self._conform(value.real, fake), self._conform(value.imaginary, fake))
         if value.ndim != fake.ndim:
             raise FusileError(f"it gives the shape {format_shape(value.shape)}, where PyTorch has {list(fake.shape)}")
         sizes = []
@@ -137,7 +151,7 @@ class Translation:
             if theirs.is_Symbol and not self._symbols.knows(theirs):
                 self._symbols.bind(theirs, ours)
             sizes.append(self._symbols.size(theirs) if self._symbols.knows(theirs) else ours)
-        return rebind(astype(value, dtype_of(fake.dtype)), sizes)
+        return rebind(astype(value, dtype_of(fake.dtype.to_real())), sizes)
 
     def _match(self, value: Any, expression: Any) -> None:
         """Bind a number from data to its symbol. If the program states that it equals a size, check that."""

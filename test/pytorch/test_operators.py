@@ -23,7 +23,7 @@ def test_the_core_operators_are_covered():
         is_core = op is not None and torch.Tag.core in op.tags and not op._schema.is_mutable
         if is_core and converter_of(op) is None and op not in table and not packet.startswith("sym_"):
             missing.add(packet)
-    assert {name for name in missing if "backward" not in name} == {"_fft_c2r", "_fft_r2c", "rand", "randn", "randperm"}
+    assert {name for name in missing if "backward" not in name} == {"randperm"}
 
 
 def test_math_at_special_values():
@@ -40,6 +40,12 @@ def test_math_at_special_values():
         )
 
     check(function, [SPECIAL])
+
+
+def test_a_grouped_product_with_empty_groups():
+    weights = randn(3, 8, 16, dtype=torch.bfloat16).mT
+    inputs = [[randn(ends[-1], 16, dtype=torch.bfloat16), torch.tensor(ends).int()] for ends in ([2, 2, 7], [0, 4, 4])]
+    check(lambda x, ends: torch._grouped_mm(x, weights, ends), *inputs, dynamic=[{0: torch.export.Dim.AUTO}, None])
 
 
 def test_activations():

@@ -172,13 +172,13 @@ def test_errors_and_explanations_name_the_node_and_the_line():
 
 class Unusual(nn.Module):
     def forward(self, x):
-        return torch.lgamma(x) + torch.rand_like(x), torch.cond(x[0] > 0, torch.digamma, torch.lgamma, (x,))
+        return torch.lgamma(x) + torch.poisson(x), torch.cond(x[0] > 0, torch.digamma, torch.lgamma, (x,))
 
 
 def test_one_error_lists_every_unsupported_operator():
     with pytest.raises(FusileError) as caught:
         load(torch.export.export(Unusual(), (randn(3),)))
-    assert re.findall(r"aten\.(\w+) \(first at", str(caught.value)) == ["lgamma", "rand_like", "digamma"]
+    assert re.findall(r"aten\.(\w+) \(first at", str(caught.value)) == ["lgamma", "poisson", "digamma"]
     assert re.search(r"test_programs.py:\d+: lgamma", str(caught.value))
     assert '@lang.op("lgamma", domain="aten", shape=lambda x: ...)' in str(caught.value)
 

@@ -6,7 +6,7 @@ from ....base.dtypes import DType
 from ....base.errors import FusileError
 from ....ir.index_map import Shape
 from ...graph import noise
-from ...graph.elementwise import astype, log
+from ...graph.elementwise import astype
 from ...graph.reductions import argmax, widened
 from ...graph.value import TensorValue
 from ...graph.views import expand_dims
@@ -14,7 +14,7 @@ from ..node import Node, dtype_of, operator
 
 
 def _key(node: Node) -> TensorValue:
-    return node.scope.conversion.seeds.key_for(node.get("seed"))
+    return node.scope.conversion.seeds.next_key(node.get("seed"))
 
 
 def _dtype(node: Node, default: DType) -> DType:
@@ -49,10 +49,9 @@ def bernoulli(node: Node) -> TensorValue:
 
 @operator("Multinomial")
 def multinomial(node: Node) -> TensorValue:
-    """The largest logit after Gumbel noise is added is a draw from their softmax."""
     (logits, _), dtype = widened(node[0]), _dtype(node, DType.int32)
     if logits.ndim != 2 or dtype not in (DType.int32, DType.int64):
         raise FusileError(f"it takes [batch, classes] to int32 or int64, not {node[0].type} to {dtype}")
     batch, classes = logits.shape
-    fraction = noise.uniform(_key(node), (batch, node.get("sample_size", 1), classes), logits.dtype)
-    return astype(argmax(expand_dims(logits, 1) - log(-log(fraction)), axis=2), dtype)
+    jitter = noise.gumbel(_key(node), (batch, node.get("sample_size", 1), classes), logits.dtype)
+    return astype(argmax(expand_dims(logits, 1) + jitter, axis=2), dtype)

@@ -7,15 +7,17 @@ from . import (
     creation,
     indexing,
     layers,
+    noise,
     ordering,
     recurrent,
     reductions,
+    signals,
     updates,
     views,
     windows,
 )  # fmt: skip
 
 __all__ = [
-    "arithmetic", "attention", "control", "creation", "indexing", "layers", "ordering", "recurrent", "reductions",
-    "updates", "views", "windows",
+    "arithmetic", "attention", "control", "creation", "indexing", "layers", "noise", "ordering", "recurrent",
+    "reductions", "signals", "updates", "views", "windows",
 ]  # fmt: skip

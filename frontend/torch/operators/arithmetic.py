@@ -60,7 +60,7 @@ for _name in ("relu", "sigmoid", "silu", "mish"):
     pointwise(_name)(getattr(nn, _name))
 for _name in ("logical_and", "logical_or", "logical_xor", "logical_not"):
     pointwise(_name)(getattr(ops, _name))
-pointwise("neg", "prims::neg")(ops.negative)
+pointwise("neg", "_neg_view", "prims::neg")(ops.negative)
 pointwise("bitwise_not", "prims::bitwise_not")(ops.bitwise_invert)
 pointwise("__lshift__", "prims::shift_left")(ops.bitwise_left_shift)
 pointwise("__rshift__", "prims::shift_right_arithmetic")(ops.bitwise_right_shift)

@@ -23,7 +23,7 @@ def _captured(outer: Translation, arguments: Sequence[Any]) -> list[Any]:
 
 
 def _call(call: Call, function: GraphModule, inputs: Sequence[Any]) -> list[TensorValue]:
-    inner = Translation(function, call.symbols.copy())
+    inner = Translation(function, call.symbols.copy(), call.seeds)
     inner.take(inputs)
     inner.run()
     results: Any = function.graph.output_node().args[0]
@@ -44,9 +44,10 @@ def while_loop(call: Call, outer: Translation, test: Node, body: Node, initial: 
     def holds(state: Sequence[TensorValue]) -> TensorValue:
         return astype(_call(call, outer.value(test), [*state, *captured])[0], DType.bool)
 
-    def step(_: Dim, *state: TensorValue) -> tuple[Any, Sequence[Any], Sequence[Any]]:
-        following = _call(call, outer.value(body), [*state, *captured])
-        return holds(following), following, ()
+    def step(number: Dim, *state: TensorValue) -> tuple[Any, Sequence[Any], Sequence[Any]]:
+        with call.seeds.in_iteration(number):
+            following = _call(call, outer.value(body), [*state, *captured])
+            return holds(following), following, ()
 
     return loop(step, first, condition=holds(first))[0]
 
@@ -56,7 +57,8 @@ def scan(call: Call, outer: Translation, body: Node, initial: Any, sequences: An
     rows, captured = [*map(outer.tensor, sequences)], _captured(outer, others)
 
     def step(number: Dim, *state: TensorValue) -> tuple[Any, Sequence[Any], Sequence[Any]]:
-        results = _call(call, outer.value(body), [*state, *(each[number] for each in rows), *captured])
+        with call.seeds.in_iteration(number):
+            results = _call(call, outer.value(body), [*state, *(each[number] for each in rows), *captured])
         return True, results[: len(state)], results[len(state) :]
 
     last, stacks = loop(step, [*map(outer.tensor, initial)], at_most=rows[0].shape[0])

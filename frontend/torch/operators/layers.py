@@ -11,12 +11,15 @@ from ....base.errors import FusileError
 from ....ir.expr import Dim, floordiv, product
 from ...graph import channel_norms, nn, reductions, selection
 from ...graph.contraction import einsum
+from ...graph.control import loop
 from ...graph.creation import full, tril, zeros
 from ...graph.elementwise import astype, rsqrt, sqrt
 from ...graph.linalg import matmul
+from ...graph.primitives import require
 from ...graph.reductions import widened
+from ...graph.sizes import sizes_from
 from ...graph.value import TensorValue
-from ...graph.views import expand_dims, moveaxis, reshape
+from ...graph.views import concat, expand_dims, moveaxis, narrow, pad, rebind, reshape
 from ..call import Call, operator
 from .arithmetic import operand, scaled
 from .indexing import as_rows
@@ -25,6 +28,23 @@ from .indexing import as_rows
 @operator("mm", "bmm", "matmul", "mv", "dot", "_int_mm")
 def product_of(call: Call, a: TensorValue, b: TensorValue, *_: Any) -> TensorValue:
     return matmul(astype(a, call.dtype), astype(b, call.dtype))
+
+
+@operator("_grouped_mm", "transformers::grouped_mm_fallback")
+def grouped_product(call: Call, x: TensorValue, weights: TensorValue, ends: Any, bias: Any = None, *_: Any) -> Any:
+    """Each run of rows times a matrix of its own, as in a mixture of experts. Rows after the last run give zeros."""
+    if (x.ndim, weights.ndim) != (2, 3) or ends is None or bias is not None:
+        raise FusileError("only a matrix in runs of rows, times a stack of matrices and without a bias, is supported")
+    rows, bounds = x.shape[0], pad(ends, [(1, 0)])
+
+    def step(group: Dim, result: TensorValue) -> tuple[Any, Sequence[Any], Sequence[Any]]:
+        start, end = sizes_from(narrow(bounds, 0, group, 2), [rows, rows])
+        require(start, "<=", end, "the offsets must not fall, but {} comes before {}", start, end)
+        run = astype(matmul(narrow(x, 0, start, end - start), weights[group]), call.dtype)
+        pieces = [narrow(result, 0, 0, start), run, narrow(result, 0, end, rows - end)]
+        return True, [rebind(concat(pieces), result.shape)], ()
+
+    return loop(step, [zeros(call.shape, dtype=call.dtype)], at_most=weights.shape[0])[0][0]
 
 
 @operator("linear")
