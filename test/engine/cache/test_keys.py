@@ -19,6 +19,7 @@ from fusile import BufferType, DType, FusileError, Graph, InferenceSession, Simu
 from fusile.engine import session, sources, starting
 from fusile.engine.cache import versions
 from fusile.engine.cache.ir_digest import ir_digest
+from fusile.frontend.onnx import files as onnx_files
 from fusile.passes import default_pipeline
 from support import assert_same, graph_of, outputs
 
@@ -161,11 +162,9 @@ def test_every_file_of_a_model_counts(tmp_path, compiles, save):
 
 @pytest.mark.parametrize("save", [save_whole, save_with_external_data])
 def test_a_file_that_changes_during_its_import_is_not_kept(tmp_path, monkeypatch, save):
-    path, read_external_data = save(tmp_path, X), onnx.load_external_data_for_model
+    path, import_model = save(tmp_path, X), onnx_files.import_model
     with monkeypatch.context() as patch:
-        patch.setattr(
-            onnx, "load_external_data_for_model", lambda *given: (save(tmp_path, -X), read_external_data(*given))
-        )
+        patch.setattr(onnx_files, "import_model", lambda *given: (save(tmp_path, -X), import_model(*given))[1])
         load(path)
     assert_same(result(path), X - X)
     assert_same(result(save(tmp_path, X)), X + X)

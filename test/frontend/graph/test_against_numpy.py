@@ -4,6 +4,7 @@ import functools
 import math
 import re
 import types
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -214,4 +215,5 @@ def test_static_sizes(group, size):
 
 def test_every_function_has_a_case():
     used = set(re.findall(r"xp\.(\w+)", " ".join(case for cases in GROUPS.values() for case in cases)))
-    assert set(ops.__all__) - used <= {*MATH.split(), "buffer_load", "buffer_store", "custom"}  # Tested elsewhere.
+    all_tests = " ".join(path.read_text() for path in Path(__file__).parents[2].rglob("test_*.py"))
+    assert set(ops.__all__) - used - set(re.findall(r"\bops\.(\w+)", all_tests)) <= set(MATH.split())

@@ -34,7 +34,7 @@ def test_quantizing_per_tensor_per_axis_and_in_blocks(model_of, matches_runtime)
     matches_runtime(model_of("float[5,7] x", "\n".join(lines), 21, **parameters), *feeds, tolerance=0)
 
 
-@pytest.mark.parametrize(("left", "right"), itertools.product(BYTES, BYTES))
+@pytest.mark.parametrize(("left", "right"), [*itertools.product(BYTES, BYTES)])
 def test_integer_products_with_any_zero_points(model_of, left, right):
     a, b = random_array((2, 3, 5), left), random_array((5, 4), right, 1)
     zeros = {"one": a[0, 0, 0], "rows": a[0, :, 1], "batched": a[..., 2:3], "all": b[0, 0], "columns": b[1]}
