@@ -200,7 +200,7 @@ MISTAKES = {
     "small.mlir --check-passes --input input0=absent.npy": "cannot read absent.npy",
     "small.mlir --check-passes --input x=x.npy": "the model has no input 'x'",
     "small.mlir --check-passes --stop-before fold-constants": "there is no graph pass to check",
-    "unbound.mlir --check-passes": "view: the size 'k' is not in the shape of any input",
+    "unbound.mlir --check-passes": "no input's shape has the size 'k'",
     "small.mlir --stop-before form-fusion": "--stop-before: .* did you mean 'form-fusions'",
     "small.mlir --start-at dce --stop-after cse": "--stop-after: 'cse' is not among the passes to run",
     "small.mlir -p cse --print-after bufferize": "--print-after: 'bufferize' is not among the passes to run",
