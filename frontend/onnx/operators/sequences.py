@@ -10,6 +10,8 @@ from ....base.errors import FusileError
 from ....ir.expr import Dim, ceildiv, maximum, minimum, product
 from ...graph import creation, indexing, views
 from ...graph.primitives import normalize_axis, require
+from ...graph.scans import cumulative_sum
+from ...graph.sizes import size_from, sizes_from
 from ...graph.value import TensorValue
 from ..node import Node, dtype_of, operator
 from ..values import EmptyOptional, TensorSequence
@@ -79,6 +81,8 @@ def sequence_erase(node: Node) -> TensorSequence:
 @operator("SplitToSequence")
 def split_to_sequence(node: Node) -> TensorSequence:
     x, axis = node[0], normalize_axis(node.get("axis", 0), node[0].ndim)
+    if node.has(1) and node[1].ndim == 1 and not isinstance(node[1].size, int):
+        return _split_by_data(x, axis, node[1])
     if node.has(1) and node[1].ndim:
         return TensorSequence.of(x.dtype, views.split(x, node.sizes(1), axis=axis))
     whole, part = x.shape[axis], node.size(1) if node.has(1) else 1
@@ -91,6 +95,20 @@ def split_to_sequence(node: Node) -> TensorSequence:
         return piece if part != 1 or node.get("keepdims", 1) else views.squeeze(piece, axis)
 
     return TensorSequence(x.dtype, ceildiv(whole, part), element)
+
+
+def _split_by_data(x: TensorValue, axis: int, sizes: TensorValue) -> TensorSequence:
+    """For a symbolic number of sizes, which is how `torch.tensor_split` exports. Each is read when it is used."""
+    whole, bounds = x.shape[axis], cumulative_sum(sizes, include_initial=True)
+    total = size_from(bounds[-1])
+    require(total, "==", whole, "the parts add up to {}, but the axis has {}", total, whole)
+
+    def element(position: Dim) -> TensorValue:
+        start, end = sizes_from(views.narrow(bounds, 0, position, 2), [whole, whole])
+        require(start, "<=", end, "a part's size cannot be negative, but one is {}", end - start)
+        return views.narrow(x, axis, start, end - start)
+
+    return TensorSequence(x.dtype, sizes.size, element)
 
 
 @operator("ConcatFromSequence")

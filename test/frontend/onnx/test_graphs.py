@@ -151,3 +151,12 @@ def test_a_loop_over_a_list_that_appends_to_another_as_pytorch_exports_it(model_
 def test_a_misused_sequence_names_the_node(model_of, body, message):
     with pytest.raises(FusileError, match=message):
         import_source(model_of("float[n,3] x", body))
+
+
+def test_a_split_by_a_symbolic_number_of_sizes(model_of, matches_runtime):
+    body = """parts = SplitToSequence<axis=1>(x, sizes)  count = SequenceLength(parts)
+        first = SequenceAt(parts, $0)  last = SequenceAt(parts, $-1)"""
+    model, x = model_of("float[2,n] x, int64[k] sizes", body), np.arange(14, dtype=np.float32).reshape(2, 7)
+    matches_runtime(model, *({"x": x, "sizes": np.array(n)} for n in ([2, 1, 4], [7], [0, 7])), interpret=True)
+    with pytest.raises(FusileError, match="the parts add up to 5.*, but the axis has 7"):
+        matches_runtime(model, {"x": x, "sizes": np.array([2, 3])}, interpret=True)
