@@ -15,8 +15,8 @@ from ..ir.builder import Builder
 from ..ir.expr import Dim
 from ..ir.index_map import Shape
 from ..ir.provider import KernelProvider, Row, Signature
-from ..library import KERNELS
 from ..library.algorithm.scaffold import for_each_row
+from ..library.named_ops import KERNELS
 
 
 @dataclass

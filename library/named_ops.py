@@ -1,0 +1,18 @@
+"""The kernel for each op that the graph dialect names. Internal."""
+
+from .linalg.matmul import matmul, matmul_to_int32
+from .nn.conv import conv
+from .ordering.scan import scan
+from .ordering.scatter import scatter
+from .ordering.search import search
+from .ordering.sort import argsort
+
+KERNELS = {
+    "matmul": matmul,
+    "matmul_to_int32": matmul_to_int32,
+    "conv": conv,
+    "scan": scan,
+    "scatter": scatter,
+    "argsort": argsort,
+    "search": search,
+}
