@@ -26,9 +26,14 @@ def test_fourier_transforms():
     def function(x):
         frames = torch.stft(x, 40, 8, window=torch.hann_window(40), return_complex=True)
         spectra = [frames, fft.fft2(x, norm="ortho"), fft.ifft(fft.rfft(x, dim=0), n=7)]
-        return [*map(torch.view_as_real, spectra), fft.irfft2(fft.rfft2(x) * 1j), fft.irfft(frames, n=9, dim=1)]
+        again = torch.istft(frames * 1j, 40, 8, window=torch.hann_window(40))
+        return [*map(torch.view_as_real, spectra), again, fft.irfft2(fft.rfft2(x) * 1j), fft.irfft(frames, n=9, dim=1)]
 
     check(function, [randn(4, 50)], [randn(5, 37)], dynamic=[{0: AUTO, 1: AUTO}], tolerance=1e-4)
+
+
+def test_overlapping_frames_add_up():
+    check(lambda x: torch.ops.aten.unfold_backward(x, [2, 11, 3], 1, 4, 2), [randn(2, 4, 3, 4)])
 
 
 def test_what_complex_numbers_cannot_do():

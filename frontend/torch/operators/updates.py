@@ -11,7 +11,7 @@ from ....ir.expr import Dim, floordiv, maximum, minimum, mod, product
 from ....ir.index_map import Coordinates
 from ...graph import selection
 from ...graph.broadcasting import broadcast_shapes
-from ...graph.creation import arange, full, ones_like, zeros_like
+from ...graph.creation import arange, full, ones_like, zeros, zeros_like
 from ...graph.elementwise import astype, where
 from ...graph.indexing import _slice_range, take
 from ...graph.primitives import make_map, make_view, require
@@ -136,6 +136,19 @@ def index_copy(_: Call, x: TensorValue, axis: int, indices: TensorValue, source:
 @operator("index_add.default")
 def index_add(_: Call, x: TensorValue, axis: int, indices: TensorValue, source: Any, *, alpha: Any) -> TensorValue:
     return _scatter_rows(x, axis, indices, scaled(source, operand(alpha, x.dtype)), "add")
+
+
+@operator("unfold_backward")
+def overlap_and_add(call: Call, frames: TensorValue, _: Any, axis: int, size: Dim, step: Dim) -> TensorValue:
+    """The end of `istft`. PyTorch's decomposition takes a kernel for each element of a frame."""
+    if not call.shape:
+        return reshape(frames, ())
+    axis %= len(call.shape)
+    count, shape = frames.shape[axis], call.shape
+    positions = reshape(expand_dims(arange(count) * step, 1) + arange(size), [count * size])
+    frames = broadcast_to(frames, [*shape[:axis], count, *shape[axis + 1 :], size])
+    terms = reshape(moveaxis(frames, -1, axis + 1), [*shape[:axis], count * size, *shape[axis + 1 :]])
+    return _scatter_rows(zeros(shape, dtype=call.dtype), axis, positions, terms, "add")
 
 
 @operator("index_put", "_unsafe_index_put")

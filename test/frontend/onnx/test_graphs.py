@@ -158,5 +158,5 @@ def test_a_split_by_a_symbolic_number_of_sizes(model_of, matches_runtime):
         first = SequenceAt(parts, $0)  last = SequenceAt(parts, $-1)"""
     model, x = model_of("float[2,n] x, int64[k] sizes", body), np.arange(14, dtype=np.float32).reshape(2, 7)
     matches_runtime(model, *({"x": x, "sizes": np.array(n)} for n in ([2, 1, 4], [7], [0, 7])), interpret=True)
-    with pytest.raises(FusileError, match="the parts add up to 5.*, but the axis has 7"):
+    with pytest.raises(FusileError, match=r"the parts add up to 5.*, but the axis has 7"):
         matches_runtime(model, {"x": x, "sizes": np.array([2, 3])}, interpret=True)
