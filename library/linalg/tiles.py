@@ -35,8 +35,10 @@ class Tiles:
         return self.block_panels * self.columns
 
     @staticmethod
-    def choose(target: Any, itemsize: int, most_depth: float, most_columns: float, *, run: int = 1) -> Tiles:
-        """A slice's depth is a multiple of `run`."""
+    def choose(
+        target: Any, itemsize: int, most_depth: float, most_columns: float, *, longest: int = LONGEST_SUM, run: int = 1
+    ) -> Tiles:
+        """A slice's depth is at most `longest`, until it is rounded up to a multiple of `run`."""
         itemsize = max(itemsize, 4)
         lanes = target.lanes(itemsize)
         # Each vector across takes a register for each row and one for the panel. One more holds a left-hand element.
@@ -44,7 +46,7 @@ class Tiles:
         while vectors > 1 and lanes * vectors // 2 >= most_columns:
             vectors //= 2
         # A tile's rows of the left-hand matrix stay in half of L1 while the panels stream past.
-        depth = min(_power_of_two_below(target.l1_bytes // 2 // (_ROWS * itemsize)), LONGEST_SUM)
+        depth = min(_power_of_two_below(target.l1_bytes // 2 // (_ROWS * itemsize)), longest)
         if most_depth < math.inf:  # Equal slices, so that a packed matrix needs next to no padding.
             depth = math.ceil(max(most_depth, 1) / math.ceil(max(most_depth, 1) / depth))
         depth = math.ceil(depth / run) * run

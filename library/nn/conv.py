@@ -12,7 +12,7 @@ from ..linalg.gpu import multiply_on_gpu
 from ..linalg.product import dot
 from ..linalg.tiles import Tiles
 from .convolution import Convolution
-from .patches import PatchProduct
+from .patches import LONGEST_SLICE, PatchProduct
 
 # Four cache lines of float32. Shorter blocks make each position's copy a series of short, scattered reads.
 _LARGEST_BLOCK = 64
@@ -40,7 +40,7 @@ def conv(
         multiply_on_gpu(product)
         return
     sizes = map(lang.upper_bound, (product.depth, product.columns))
-    tiles = Tiles.choose(lang.target(), product.sum_type.itemsize, *sizes, run=product.run)
+    tiles = Tiles.choose(lang.target(), product.sum_type.itemsize, *sizes, longest=LONGEST_SLICE, run=product.run)
     if weights.is_constant:
         product.is_packed = groups == 1 or problem.outputs % tiles.columns == 0
         weights.pack(product.panels(tiles.columns if product.is_packed else max(weights.shape[0], 1)))

@@ -14,9 +14,11 @@ from typing import Any
 
 from ...base.dtypes import DType
 from ...frontend.lang import api as lang
-from ..linalg.product import LONGEST_SUM, Matrices, Product
+from ..linalg.product import Matrices, Product
 from .convolution import Convolution
 
+# Each block of columns copies the patches again, and shorter slices leave room in the cache for wider blocks.
+LONGEST_SLICE = 256
 _LONGEST_RUN = 64
 
 
@@ -107,7 +109,7 @@ class _PatchMatrices(Matrices):
         patches, product = self.left, self.left.product
         run, lanes = product.run, lang.target().lanes(max(self.sum_type.itemsize, 4))
         # A run's last vector may overhang, into what the next run then overwrites.
-        strip = lang.scratch(self.sum_type, [height, LONGEST_SUM + 2 * _LONGEST_RUN + 16])
+        strip = lang.scratch(self.sum_type, [height, lang.ceildiv(LONGEST_SLICE + run + lanes, 16) * 16])
         for row in range(height):
             place = tuple(map(lang.opaque, lang.unravel(min(top + row, product.rows - 1), product.row_shape)))
             for number in range(depth // run):
