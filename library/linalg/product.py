@@ -79,6 +79,9 @@ class Matrix:
     def __setitem__(self, at: tuple[Any, Any], value: Any) -> None:
         self.tensor[self._coordinate(*at)] = value
 
+    def prefetch(self, row: Any, column: Any) -> None:
+        self.tensor.prefetch(*self._coordinate(row, column))
+
     def _coordinate(self, row: Any, column: Any) -> tuple[Any, ...]:
         return (*self.batch, *lang.unravel(row, self.row_shape), column)
 

@@ -89,8 +89,14 @@ class _Filters(_Matrix):
         return self.product.depth, self.product.columns
 
     def __getitem__(self, at: tuple[Any, Any]) -> Any:
-        channel, tap = self.product.channel_and_tap(at[0])
-        return self.product.b[(self.group * self.product.columns + at[1], channel, *tap)]
+        return self.product.b[self._coordinate(*at)]
+
+    def prefetch(self, k: Any, column: Any) -> None:
+        self.product.b.prefetch(*self._coordinate(k, column))
+
+    def _coordinate(self, k: Any, column: Any) -> tuple[Any, ...]:
+        channel, tap = self.product.channel_and_tap(k)
+        return (self.group * self.product.columns + column, channel, *tap)
 
 
 class _Result(_Matrix):
