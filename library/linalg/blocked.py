@@ -20,8 +20,6 @@ _PRODUCTS_PER_THREAD = 1 << 16
 _AMPLE_TASKS_PER_THREAD = 8
 # A step of the inner loop is so short that its counter would take a tenth of the instructions.
 _UNROLL = 4
-# Packed weights come from memory. So many tile rows share the prefetching of a slice, so that none outruns it.
-_SHARES = 4
 
 Panels = Callable[[Any, Any], Any]  # From a k within the slice and columns within the block to a vector.
 
@@ -118,29 +116,36 @@ class _Block:
         return lambda k, column: packed[k, column]
 
     def _to_prefetch(self, top: Any, first_k: Any) -> tuple[Any, Any]:
-        """Where a tile row's share of the next slice starts, in this block or in the thread's likely next one."""
+        """Where a tile row's share of the next slice starts, in this block or in the thread's likely next one.
+
+        Packed weights come from memory. One prefetch in each unrolled step keeps to memory's pace, and costs little.
+        """
         tiles = self.tiles
         is_last = first_k + tiles.depth >= self.product.depth
-        share = min(top // tiles.rows, _SHARES - 1) * (tiles.depth // _SHARES)
+        later = lang.opaque(lang.select(is_last, 0, first_k // tiles.depth + 1))
+        share = lang.opaque(min(max(top // tiles.rows, 0), _UNROLL - 1))
         panel = self.first_column // tiles.columns + lang.select(is_last, self.panels * lang.thread_count(), 0)
-        return lang.opaque(lang.select(is_last, 0, first_k + tiles.depth) + share), lang.opaque(panel)
+        return later * tiles.depth + share * (tiles.depth // _UNROLL), lang.opaque(panel)
 
     def _add_tile_row(
         self, top: Any, rows: list[Callable[[Any], Any]], first_k: Any, depth: Any, panels: Panels
     ) -> None:
         """Add one slice's products to some rows of the block's sums, a register tile at a time."""
         tiles = self.tiles
+        prefetches = self.product.is_packed and self.product.depth % _UNROLL == tiles.depth % _UNROLL == 0
+        steps, length = (depth // _UNROLL, _UNROLL) if prefetches else (1, depth)
         later_k, later_panel = self._to_prefetch(top, first_k)
         for panel in range(self.panels):
             starts = lang.static_range(0, tiles.columns, tiles.lanes)
             vectors = [panel * tiles.columns + start + lang.lanes(tiles.lanes) for start in starts]
             tile = [[lang.splat(0, self.product.sum_type, tiles.lanes) for _ in vectors] for _ in rows]
-            for k in lang.unrolled_range(depth, by=_UNROLL):
-                if self.product.is_packed:
-                    self.matrices.right.prefetch(later_k + k // _SHARES, (later_panel + panel) * tiles.columns)
-                right = [panels(k, columns) for columns in vectors]
-                left = [row(k) for row in rows]
-                tile = [[lang.fma(x, y, tile[r][v]) for v, y in enumerate(right)] for r, x in enumerate(left)]
+            for step in range(steps):
+                if prefetches:
+                    self.matrices.right.prefetch(later_k + step, (later_panel + panel) * tiles.columns)
+                for k in lang.unrolled_range(step * length, (step + 1) * length, by=_UNROLL):
+                    right = [panels(k, columns) for columns in vectors]
+                    left = [row(k) for row in rows]
+                    tile = [[lang.fma(x, y, tile[r][v]) for v, y in enumerate(right)] for r, x in enumerate(left)]
             if self.keeps_sums and first_k > 0:
                 tile = [[x + self.sums[top + r, vectors[v]] for v, x in enumerate(row)] for r, row in enumerate(tile)]
             for r, row in enumerate(tile):

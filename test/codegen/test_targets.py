@@ -45,3 +45,20 @@ def test_the_matmul_fills_the_registers_and_no_math_library_is_called(target, mu
     called = set(re.findall(r"\t(?:callq|bl)\t([A-Za-z_][\w.]*)", assembly))
     assert "snprintf" in called
     assert {name for name in called if not name.startswith("kernel.")} <= {"snprintf", "memset", "memcpy"}
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (lambda x: x @ random_array((768, 256)), ["n", 768]),
+        (lambda x: ops.conv(x, random_array((64, 64, 3, 3)), padding=1), ["n", 64, 14, 14]),
+    ],
+    ids=["matmul", "conv"],
+)
+def test_the_inner_loop_prefetches_and_computes_no_addresses(layer, shape):
+    source = import_source(Graph("g", layer, [TensorType(DType.float32, shape)]))
+    assembly = compile_source(source, named_target("x86-64-v3"))[1].assembly()
+    loops = [block.partition("\tj")[0] for block in re.split(r"^\.LBB\w+:", assembly, flags=re.MULTILINE)]
+    (tile,) = [loop for loop in loops if loop.count("vfmadd") == 48]
+    assert tile.count("prefetch") == 1 and "%rsp" not in tile
+    assert len(re.findall(r"^\t[a-uw-z]", tile, flags=re.MULTILINE)) <= 6  # Those that are not on vectors.
