@@ -65,7 +65,7 @@ if __name__ == "__main__":
         is_native = job["triple"].partition("-")[0] == llvm.get_process_triple().partition("-")[0]
         if is_native:
             library = llvm.JITLibraryBuilder().add_object_img(code.object_file()).add_current_process()
-            library.export_symbol(job["entry"]).link(llvm.create_lljit_compiler(), "trial")
+            library.export_symbol(job["entry"]).link(llvm.create_lljit_compiler(use_jit_link=True), "trial")
         else:
             code.assembly()
     except RuntimeError as error:

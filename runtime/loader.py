@@ -29,7 +29,9 @@ class LoadedObject:
         builder = llvm.JITLibraryBuilder().add_object_img(object_file).add_current_process()
         for name in (entry_point, *others):
             builder.export_symbol(name)
-        jit = llvm.create_lljit_compiler()  # A shared one would keep 12 KB for each library that it ever had.
+        # A shared one would keep 12 KB for each library that it ever had. JITLink maps an object in one piece. The
+        # older linker maps each section by itself, and aborts if they land more than 2 GB apart.
+        jit = llvm.create_lljit_compiler(use_jit_link=True)
         tracker = builder.link(jit, "fusile")
         weakref.finalize(self, _unload, tracker, jit).atexit = False  # Workers may outlive the interpreter.
         self.address: int = tracker[entry_point]
