@@ -83,6 +83,6 @@ class IndexOp(Op):
 
     def verify_(self) -> None:
         parent = self.parent_op()
-        is_map = isinstance(parent, GraphOp) and parent.name == "graph.map"
-        fits = is_map and self.map.data.rank == parent.type.rank and len(self.map.data.results) == 1
+        rank = parent.type.rank if isinstance(parent, GraphOp) and parent.name == "graph.map" else None
+        fits = self.map.data.rank == rank and len(self.map.data.results) == 1
         self.require(fits and LANE not in leaves(*self.map.data.results), "must take its graph.map's coordinate")
