@@ -98,10 +98,9 @@ def supports_device(device: str | Device) -> bool:
 def is_compatible(model: onnx.ModelProto, device: str | Device = "CPU", **kwargs: Any) -> bool:
     """Whether this machine has the device, and the model's opset and operators are supported."""
     try:
-        Meanings(model)
+        return not Meanings(model).random_nodes and supports_device(device)
     except FusileError:
         return False
-    return supports_device(device)
 
 
 def _device_of(device: str | Device) -> Device:

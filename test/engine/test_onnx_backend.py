@@ -112,8 +112,8 @@ def test_run_node_and_run_model(tmp_path):
 def test_devices_and_compatibility():
     assert all(map(onnx_backend.supports_device, ["CPU", "cpu", "SIM", Simulator()]))
     assert not any(map(onnx_backend.supports_device, ["TPU", "CUDA:x", f"CUDA:{accelerator_count()}", None]))
-    models = [model_of("float[2] x", f"y = {operator}(x)") for operator in ("Neg", "Bernoulli")]
-    assert [*map(onnx_backend.is_compatible, models)] == [True, False]
+    models = [model_of("float[2] x", f"y = {operator}(x)") for operator in ("Neg", "Bernoulli", "TfIdfVectorizer")]
+    assert [*map(onnx_backend.is_compatible, models)] == [True, False, False]
 
 
 @pytest.mark.long
