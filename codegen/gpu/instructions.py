@@ -62,6 +62,7 @@ GPU_RULES: dict[type[Operation], Rule] = {
     kernel.FenceOp: _fence,
     kernel.ShuffleOp: _shuffle,
     kernel.BallotOp: lambda function, _, condition, lanes: [function.nvvm("vote.ballot.sync", I32, lanes, condition)],
+    kernel.FastExp2Op: lambda function, _, x: [function.nvvm("ex2.approx.ftz.f32", x.type, x)],
     kernel.PrintOp: _print,
     kernel.LoadMatricesOp: load_matrices,
     kernel.MmaOp: mma,

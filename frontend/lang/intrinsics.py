@@ -21,8 +21,9 @@ from .functions import lanes
 from .pointers import Pointer
 from .state import builder
 from .tensor_cores import load_matrices, mma
+from .warps import thread_builder
 
-__all__ = ["asm", "commit_copies", "copy_async", "llvm", "load_matrices", "mma", "wait_for_copies"]
+__all__ = ["asm", "commit_copies", "copy_async", "fast_exp2", "llvm", "load_matrices", "mma", "wait_for_copies"]
 
 
 def llvm(name: str, result: Any, *arguments: Any, elementwise: bool = False) -> Any:
@@ -54,6 +55,19 @@ def asm(template: str, constraints: str, result: Any, *arguments: Any, effects: 
         raise FusileError("asm takes a template and its constraints, as two strings")
     details = {"template": template, "constraints": constraints, "effects": effects}
     return _call(kernel.AsmOp, result, _kinds(result), arguments, **details)
+
+
+def fast_exp2(value: Any) -> Scalar:
+    """`ex2.approx.ftz`: a GPU's one instruction for `2 ** value` in float32. It is within 2 ulp, or 0 if subnormal."""
+    into = thread_builder("intrinsics.fast_exp2")
+    (power,) = into.unify([value])
+    if power.dtype is not DType.float32:
+        raise FusileError(f"fast_exp2 takes float32, not {power.dtype}; cast with astype first")
+    result = power
+    for lane in range(power.lanes):
+        op = into.insert(kernel.FastExp2Op.make([into.lane(power, lane).ssa], [scalar_type(DType.float32)]))
+        result = into.select(lanes(power.lanes) == lane, into.scalar(op.result, DType.float32), result)
+    return result
 
 
 def _kinds(result: Any) -> list[tuple[DType, int]]:

@@ -20,7 +20,7 @@ from .function import (
     symbols_read_by,
     unused_title,
 )
-from .gpu import FENCE_SCOPES, BallotOp, BarrierOp, FenceOp, GridOp, SharedOp, ShuffleOp, ThreadOp, grid_around
+from .gpu import FENCE_SCOPES, BallotOp, BarrierOp, FastExp2Op, FenceOp, GridOp, SharedOp, ShuffleOp, ThreadOp, grid_around
 from .indices import IndexedOp, IndexOp
 from .loops import UNROLL, ForeachOp, LoopOp, ParallelOp, SimdOp, runs_in_task, unroll_factor
 from .memory import (
@@ -55,6 +55,7 @@ __all__ = [
     "CommitCopiesOp",
     "CompareExchangeOp",
     "EscapeOp",
+    "FastExp2Op",
     "FenceOp",
     "ForeachOp",
     "FuncOp",
@@ -96,6 +97,7 @@ Kernel = Dialect(
         FuncOp, IndexOp, LoadOp, StoreOp, PrefetchOp, AtomicOp, CompareExchangeOp, AddressOp, PointeeOp, ParallelOp,
         SimdOp, ForeachOp, LocalOp, ScratchOp, PrivateOp, CheckOp, HasFailedOp, IntrinsicOp, AsmOp, PrintOp, GridOp,
         SharedOp, BarrierOp, FenceOp, ShuffleOp, BallotOp, LoadMatricesOp, MmaOp, CommitCopiesOp, WaitForCopiesOp,
+        FastExp2Op,
         *SCALAR_OPS,
     ],
     [RefAttr],

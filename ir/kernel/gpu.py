@@ -98,3 +98,13 @@ class BallotOp(ThreadOp):
     condition = operand_def(scalar_type(DType.bool))
     lanes = operand_def(_WORD)
     result = result_def(_WORD)
+
+
+@irdl_op_definition
+class FastExp2Op(ThreadOp):
+    """The hardware's `2 ** x`, within 2 ulp. A subnormal result is zero."""
+
+    name = "kernel.fast_exp2"
+    SYNTAX: ClassVar = "% :"
+    value = operand_def(scalar_type(DType.float32))
+    result = result_def(scalar_type(DType.float32))

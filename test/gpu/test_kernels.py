@@ -85,6 +85,17 @@ def test_shuffles(dtype):
     assert_same(out, x[[t ^ 31, np.where(t % 32 < 3, t, t - 3), np.where(t % 32 > 28, t, t + 3), t ^ 5]])
 
 
+def test_fast_exp2_of_numbers_and_vectors():
+    @lang.kernel
+    def powers(out: lang.Output, x: lang.Input):
+        for i in (0, 1, 2 + lang.lanes(2), 4 + lang.lanes(4)):
+            out[i] = lang.intrinsics.fast_exp2(x[i])
+
+    x = np.float32([0.5, -np.inf, 0, -20.25, np.nan, 128, 3, -130])
+    out, _ = launched(powers, np.ones_like(x), x, grid_dim=1, block_dim=1)
+    assert_same(out, np.float32([2**0.5, 0, 1, 2**-20.25, np.nan, np.inf, 8, 0]), rtol=2**-22)
+
+
 def test_votes_and_masks():
     @lang.kernel
     def votes(out: lang.Output):

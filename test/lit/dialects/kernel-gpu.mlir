@@ -12,6 +12,8 @@ builtin.module {
       kernel.fence "device"
       %moved = kernel.shuffle "xor" %word, %word among %word : i32
       %votes = kernel.ballot %flag among %word : i32
+      %one = arith.constant 1.000000e+00 : f32
+      %two = kernel.fast_exp2 %one : f32
       kernel.print "thread %lld\0A" %x
     }
   }
