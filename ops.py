@@ -94,7 +94,7 @@ from .frontend.graph.nn import (
     softplus,
 )
 from .frontend.graph.pooling import avg_pool, max_pool
-from .frontend.graph.quantization import dequantize, quantize
+from .frontend.graph.quantization import dequantize, dequantize_blocks, quantize
 from .frontend.graph.recurrent import gru, lstm, rnn
 from .frontend.graph.reductions import all, any, argmax, argmin, max, mean, min, prod, std, sum, var
 from .frontend.graph.resizing import resize
@@ -168,7 +168,7 @@ __all__ = [
     "cumulative_prod",
     "cumulative_sum",
     "custom",
-    "dequantize",
+    "dequantize", "dequantize_blocks",
     "divide",
     "einsum",
     "elu",

@@ -21,9 +21,11 @@ from .constants import strided_view
 from .expr import Dim, Expr, Symbol, evaluate, linear_in, substitute, variables_of
 from .index_map import IndexMap, coordinates, parameter, ravel
 from .locations import describe
+from .reference.attention import attend
 from .reference.control import run_binding
 from .reference.convolution import convolve
 from .reference.ordering import run_ordering
+from .reference.quantized import run_encoded
 from .scalar_ops import CastOp
 from .scalar_table import primitive_of
 from .symbols import solve_symbols
@@ -91,8 +93,12 @@ class Interpreter:
                 return [scalar_numpy.cast(operands[0].astype(wide) @ operands[1].astype(wide), op.type.dtype)]
             case graph.ConvOp():
                 return [convolve(op, operands[0], operands[1], self.shape(op.type.shape))]
+            case graph.AttentionOp():
+                return [attend(op, operands, self.shape(op.type.shape))]
             case graph.OrderingOp():
                 return [run_ordering(op, operands, self.shape(op.type.shape))]
+            case graph.EncodedOp():
+                return [run_encoded(op, operands)]
             case graph.ReadOp():
                 return [operands[0].copy()]
             case graph.WriteOp():

@@ -21,6 +21,8 @@ from .graph.fold_constants import FoldConstants
 from .graph.fold_weights import FoldWeights
 from .graph.form_fusions import FormFusions
 from .graph.insert_copies import InsertCopies
+from .graph.read_blocks import ReadBlocks
+from .graph.keep_weights_narrow import KeepWeightsNarrow
 from .graph.select_kernels import SelectKernels
 from .graph.split_reductions import SplitReductions
 from .host.bufferize import Bufferize
@@ -40,6 +42,8 @@ def default_pipeline() -> Pipeline:
     """The passes that take graph IR to kernels and a host program."""
     return Pipeline(
         (
+            ReadBlocks(),
+            KeepWeightsNarrow(),
             FoldConstants(),
             FoldBranches(),
             FoldWeights(),

@@ -5,14 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from ...base.dtypes import DType
+from ...base.encodings import Encoding
 from ...base.errors import FusileError
+from ...ir import graph
 from ...ir.expr import ceildiv, format_shape
 from . import reductions
 from .broadcasting import agree, stretch_to
 from .elementwise import FLOAT, INTEGER, astype, check_kind, in_type_of, round
 from .linalg import matrix_product
 from .operation import operation
-from .primitives import as_tensor, make_view, normalize_axis
+from .primitives import add_op, as_tensor, make_view, normalize_axis, tensor_attr
 from .value import TensorValue
 from .windows import counts_per_axis
 
@@ -122,3 +124,14 @@ def integer_matmul(
         rows = reductions.sum(a, axis=-1, dtype=DType.int32, keepdims=True)
         result -= (rows if a_zero is None else rows - a_zero * a.shape[-1]) * b_zero
     return result
+
+
+@operation
+def dequantize_blocks(blocks: Any, /, encoding: str) -> TensorValue:
+    """The `float32` rows that rows of `uint8` stand for, in an encoding such as `"q8_0"`, `"q4_k"` or `"int4_g128"`.
+
+    `x @ result.T` and `result[indices]` read the blocks directly.
+    """
+    blocks, known = as_tensor(blocks), Encoding.named(encoding)
+    result = graph.decoded_type(blocks.type, known)
+    return add_op(graph.DecodeOp.make([blocks._ssa], [tensor_attr(result.dtype, result.shape)], encoding=known.name))[0]

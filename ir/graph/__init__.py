@@ -4,6 +4,7 @@ from xdsl.ir import Dialect
 
 from ..attributes import BufferAttr, ConstantAttr, LiteralAttr, MapAttr, MapsAttr, ShapeAttr, SizeAttr, TensorAttr
 from .anchors import AnchorOp, CallOp, CustomOp, MatmulOp, ProductOp, UpdateOp
+from .attention import AttentionOp, attention_type
 from .base import GraphOp, IndexOp, YieldOp
 from .buffers import ReadOp, WriteOp
 from .control import (
@@ -22,12 +23,14 @@ from .function import AssertOp, BodyOp, ConstantOp, DefaultOp, FuncOp, Function,
 from .fusion import FusionOp
 from .ordering import ArgsortOp, OrderingOp, ScanOp, ScatterOp, SearchOp
 from .primitives import ConcatOp, GatherOp, MapOp, ReduceOp, RelayoutOp, ViewOp
+from .quantized import DecodedMatmulOp, DecodeOp, EncodedOp, decoded_type
 from .queries import producer, symbols_in, updated_by, users
 
 __all__ = [
     "AnchorOp",
     "ArgsortOp",
     "AssertOp",
+    "AttentionOp",
     "BindingOp",
     "BodyOp",
     "CallBodyOp",
@@ -37,7 +40,10 @@ __all__ = [
     "ControlOp",
     "ConvOp",
     "CustomOp",
+    "DecodeOp",
+    "DecodedMatmulOp",
     "DefaultOp",
+    "EncodedOp",
     "FuncOp",
     "Function",
     "FusionOp",
@@ -63,8 +69,10 @@ __all__ = [
     "WhileOp",
     "WriteOp",
     "YieldOp",
+    "attention_type",
     "bodies_of",
     "conv_type",
+    "decoded_type",
     "function_of",
     "functions_of",
     "producer",
@@ -80,7 +88,8 @@ Graph = Dialect(
     [
         FuncOp, OutputOp, YieldOp, ConstantOp, DefaultOp, AssertOp, MapOp, IndexOp, ReduceOp, ViewOp, GatherOp,
         ConcatOp, RelayoutOp, MatmulOp, ConvOp, CustomOp, UpdateOp, ReadOp, WriteOp, FusionOp,
-        BodyOp, SizesOp, CallBodyOp, IfOp, WhileOp,
+        DecodeOp, DecodedMatmulOp,
+        AttentionOp, BodyOp, SizesOp, CallBodyOp, IfOp, WhileOp,
         ScanOp, ScatterOp, ArgsortOp, SearchOp,
     ],
     [TensorAttr, BufferAttr, SizeAttr, ShapeAttr, MapAttr, MapsAttr, LiteralAttr, ConstantAttr],

@@ -25,11 +25,16 @@ class Weights:
     def __init__(self, module: ModuleOp) -> None:
         self._module, self._callers, self.arguments = module, callers_of(module), set[SSAValue]()
         for body in reversed(graph.functions_of(module)):
-            if self._is_editable(body):
-                first = self._first_editable(body)
-                for argument in body.block.args[first:]:
-                    if all(self.is_constant(op.operands[argument.index]) for op in self._callers[body]):
-                        self.arguments.add(argument)
+            for number in self.editable_arguments(body):
+                if all(self.is_constant(op.operands[number]) for op in self._callers[body]):
+                    self.arguments.add(body.block.args[number])
+
+    def callers(self, body: graph.Function) -> list[graph.ControlOp]:
+        return self._callers[body]
+
+    def editable_arguments(self, body: graph.Function) -> range:
+        """The positions of those that can be changed, in the body and at all its callers."""
+        return range(self._first_editable(body), len(body.block.args)) if self._is_editable(body) else range(0)
 
     def is_constant(self, value: SSAValue) -> bool:
         return isinstance(value.owner, graph.ConstantOp) or value in self.arguments

@@ -1,0 +1,1 @@
+"""Kernels that read quantized weights as the blocks that they are stored in."""
