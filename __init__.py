@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from .engine.torch import torch_op
     from .frontend.graph.graph import Graph
     from .frontend.graph.value import BufferValue, TensorValue
+    from .frontend.weights.loading import load_weights
+    from .frontend.weights.weight import Weight, Weights
     from .ir.expr import symbol as dim
     from .ir.types import BufferType, TensorType
     from .runtime.devices import CPU, Accelerator, accelerator_count
@@ -39,11 +41,14 @@ _HOMES = {
     "Tensor": "runtime.tensor:Tensor",
     "TensorType": "ir.types:TensorType",
     "TensorValue": "frontend.graph.value:TensorValue",
+    "Weight": "frontend.weights.weight:Weight",
+    "Weights": "frontend.weights.weight:Weights",
     "accelerator_count": "runtime.devices:accelerator_count",
     "benchmark": "benchmark:",
     "dim": "ir.expr:symbol",
     "lang": "lang:",
     "library": "library:",
+    "load_weights": "frontend.weights.loading:load_weights",
     "onnx_backend": "onnx_backend:",
     "ops": "ops:",
     "profiling": "profiling:",
@@ -52,9 +57,33 @@ _HOMES = {
 }
 
 __all__ = [
-    "CPU", "Accelerator", "BufferType", "BufferValue", "DType", "DeviceContext", "FusileError", "Graph",
-    "InferenceSession", "Model", "Simulator", "Tensor", "TensorType", "TensorValue", "accelerator_count", "benchmark",
-    "dim", "lang", "library", "onnx_backend", "ops", "profiling", "testing", "torch_op",
+    "CPU",
+    "Accelerator",
+    "BufferType",
+    "BufferValue",
+    "DType",
+    "DeviceContext",
+    "FusileError",
+    "Graph",
+    "InferenceSession",
+    "Model",
+    "Simulator",
+    "Tensor",
+    "TensorType",
+    "TensorValue",
+    "Weight",
+    "Weights",
+    "accelerator_count",
+    "benchmark",
+    "dim",
+    "lang",
+    "library",
+    "load_weights",
+    "onnx_backend",
+    "ops",
+    "profiling",
+    "testing",
+    "torch_op",
 ]  # fmt: skip
 
 

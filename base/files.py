@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import hashlib
 import io
 import os
 import re
@@ -13,6 +14,7 @@ from .errors import FusileError
 from .limits import MAX_TEXT_NESTING
 
 _LFS_POINTER = b"version https://git-lfs"
+_SAMPLES, _SAMPLE_BYTES = 16, 4096
 
 
 def refuse_lfs_pointer(start: bytes, name: object) -> None:
@@ -42,6 +44,14 @@ def check_nesting(text: str, name: object, comment: str) -> None:
         depth = depth + 1 if bracket in "([{" else max(depth - 1, 0)
         if depth > MAX_TEXT_NESTING:
             raise FusileError(f"{name} has brackets nested more than {MAX_TEXT_NESTING} deep")
+
+
+def file_identity(descriptor: int, status: os.stat_result) -> tuple[object, ...]:
+    """No program can set `ctime`. The samples are for file systems whose times are all the same, as in some images."""
+    samples, last = hashlib.sha256(), max(status.st_size - _SAMPLE_BYTES, 0)
+    for number in range(_SAMPLES):
+        samples.update(os.pread(descriptor, _SAMPLE_BYTES, last * number // (_SAMPLES - 1)))
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, samples.digest()
 
 
 def write_atomically(path: str | os.PathLike[str], pieces: Iterable[bytes | memoryview]) -> None:

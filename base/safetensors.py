@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ _CODES = {
     for dtype in DType
 }
 _MARK = {"written_by": "fusile"}
-_DTYPES = {code: dtype for dtype, code in _CODES.items()}
+DTYPES = {code: dtype for dtype, code in _CODES.items()}
 
 
 def save(path: Path, arrays: Mapping[str, Array]) -> None:
@@ -46,15 +47,21 @@ def _is_ours(path: Path) -> bool:
         return False
 
 
+def table_of(raw: Array) -> tuple[dict[str, Any], int]:
+    """From a file's bytes: each tensor's entry, and the place that their offsets count from."""
+    start = 8 + int.from_bytes(raw[:8].tobytes(), "little")
+    table = json.loads(raw[8:start].tobytes())
+    table.pop("__metadata__", None)
+    return table, start
+
+
 def load(path: Path) -> dict[str, Array]:
     try:
         raw = np.fromfile(path, np.uint8)
         refuse_lfs_pointer(raw[:64].tobytes(), path)
-        start = 8 + int.from_bytes(raw[:8].tobytes(), "little")
-        table = json.loads(raw[8:start].tobytes())
-        table.pop("__metadata__", None)
+        table, start = table_of(raw)
         return {
-            name: raw[start:][slice(*entry["data_offsets"])].view(_DTYPES[entry["dtype"]].numpy).reshape(entry["shape"])
+            name: raw[start:][slice(*entry["data_offsets"])].view(DTYPES[entry["dtype"]].numpy).reshape(entry["shape"])
             for name, entry in table.items()
         }
     except OSError as error:

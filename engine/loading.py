@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 from xdsl.passes import ModulePass
 
+from ..base.deferred import materialize
 from ..base.errors import FusileError
 from ..base.target import Target
 from ..codegen.program import constants_of
@@ -72,7 +73,7 @@ def build_artifact(
         target=target,
         object_file=code.object_file(),
         device_code=_device_code(code) if target.is_gpu else None,
-        constants=[constant.storage for constant in constants_of(program)],
+        constants=materialize([constant.contents for constant in constants_of(program)]),
         inputs=[_port(op) for op in ops if isinstance(op, host.InputOp)],
         outputs=[
             replace(_port(op), from_data=op in late, is_bounded=op not in late or position in bounded)

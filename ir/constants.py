@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ..base.arrays import Array, aligned_zeros
+from ..base.deferred import Deferred, materialize
 from ..base.errors import FusileError
 from ..base.limits import MAX_INLINE_ELEMENTS
 from .layout import Layout
@@ -18,15 +19,15 @@ from .types import TensorType
 class Constant:
     """A constant's storage. A small one has no name and prints inline. A large one prints as its name.
 
-    `array` is None for a name that was parsed without its weights file.
+    `array` is None for a name that was parsed without its weights file. It is deferred if it comes from `load_weights`.
     """
 
-    array: Array | None
+    array: Array | Deferred | None
     name: str | None = None
 
     @staticmethod
-    def of(array: Array, name: str) -> Constant:
-        return Constant(array, name if array.size > MAX_INLINE_ELEMENTS else None)
+    def of(array: Array | Deferred, name: str) -> Constant:
+        return Constant(array, name) if array.size > MAX_INLINE_ELEMENTS else Constant(materialize([array])[0])
 
     def _identity(self) -> object:
         return self.name if self.name is not None else (self.storage.dtype.kind, self.storage.tobytes())
@@ -39,6 +40,10 @@ class Constant:
 
     @property
     def storage(self) -> Array:
+        return materialize([self.contents])[0] if isinstance(self.contents, Deferred) else self.contents
+
+    @property
+    def contents(self) -> Array | Deferred:
         if self.array is None:
             raise FusileError(
                 f"the constant {self.name!r} has no data: its IR needs the .safetensors file of the same name "

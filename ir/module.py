@@ -18,6 +18,7 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError, VerifyExcepti
 from xdsl.utils.mlir_lexer import MLIRLexer
 
 from ..base import safetensors
+from ..base.deferred import materialize
 from ..base.errors import FusileError
 from ..base.files import check_nesting, decode_text, write_atomically
 from .attributes import ConstantAttr
@@ -113,7 +114,7 @@ def attach_weights(module: ModuleOp, path: Path) -> None:
 def save_weights(module: ModuleOp, path: Path) -> None:
     arrays = {str(data.name): data.array for _, _, data in _named_constants(module) if data.array is not None}
     if arrays:
-        safetensors.save(path, arrays)
+        safetensors.save(path, dict(zip(arrays, materialize([*arrays.values()]), strict=True)))
 
 
 def save_module(module: ModuleOp, path: str | os.PathLike[str]) -> None:

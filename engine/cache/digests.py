@@ -10,13 +10,13 @@ import stat
 import time
 from typing import Any, BinaryIO
 
+from ...base.files import file_identity
 from ...base.target import Target
 from .store import Store, configured_store
 from .versions import compiler_digest
 
 _ALWAYS_HASHED = 1 << 20
 _SETTLING_NS = 3 * 10**9  # More than the resolution of any file system's times, which is 2 s on FAT.
-_SAMPLES, _SAMPLE_BYTES = 16, 4096
 
 
 def usable_store() -> Store | None:
@@ -62,12 +62,7 @@ def _remembered(file: BinaryIO, store: Store) -> str | None:
 
 
 def _identity(file: BinaryIO, status: os.stat_result) -> str:
-    """No program can set `ctime`. The samples are for file systems whose times are all the same, as in some images."""
-    samples, last = hashlib.sha256(), max(status.st_size - _SAMPLE_BYTES, 0)
-    for number in range(_SAMPLES):
-        samples.update(os.pread(file.fileno(), _SAMPLE_BYTES, last * number // (_SAMPLES - 1)))
-    place = os.path.realpath(file.name), status.st_dev, status.st_ino
-    return key_of("file", place, status.st_size, status.st_mtime_ns, status.st_ctime_ns, samples.digest())
+    return key_of("file", os.path.realpath(file.name), file_identity(file.fileno(), status))
 
 
 def _hashed(file: Any) -> str:

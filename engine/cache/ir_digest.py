@@ -14,7 +14,7 @@ import numpy as np
 from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.ir import Attribute, Data, Operation, ParametrizedAttribute, SSAValue
 
-from ...base.arrays import densified
+from ...base.deferred import Deferred, digest_of
 from ...ir.expr import Expr
 
 
@@ -61,8 +61,10 @@ class Spelling:
             case frozenset():
                 return f"{{{','.join(sorted(map(self.of, value)))}}}"
             case np.ndarray() | np.generic():
-                array = densified(np.asarray(value))
-                return f"{array.dtype}{array.shape}{hashlib.sha256(array.reshape(-1).view(np.uint8).data).hexdigest()}"
+                return digest_of(np.asarray(value))
+            case Deferred():
+                value.check_files()
+                return value.key
             case Mapping():
                 return f"m{self.of([*value.items()])}"
         if not dataclasses.is_dataclass(value):

@@ -15,16 +15,19 @@ from ...base.limits import MAX_TENSOR_BYTES
 from ...ir.builder import Scalar
 from ...ir.expr import Dim, Expr, ceildiv, maximum
 from ...ir.types import as_dim, as_dims
+from ..weights.weight import Weight
 from .broadcasting import stretch_to
 from .elementwise import astype, where
 from .operation import operation
-from .primitives import MapRegion, as_array, as_tensor, make_constant, make_map, require_sizes
+from .primitives import MapRegion, add_weight, as_array, as_tensor, make_constant, make_map, require_sizes
 from .value import TensorValue
 
 
 @operation
 def constant(value: Any, dtype: DType | None = None, *, name: str | None = None) -> TensorValue:
-    """A copy of an array, fixed at compile time. Python floats are float32 unless `dtype` says otherwise."""
+    """A `Weight`, or a copy of an array, fixed at compile time. Python floats are float32 unless `dtype` is given."""
+    if isinstance(value, Weight):
+        value = add_weight(value, name)
     if isinstance(value, TensorValue | Expr):
         return as_tensor(value) if dtype is None else astype(value, dtype)
     return make_constant(as_array(value, None if dtype is None else DType.of(dtype)), name)

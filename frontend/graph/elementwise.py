@@ -16,6 +16,7 @@ from ...base.dtypes import DType, promote
 from ...base.errors import FusileError
 from ...ir.builder import Scalar
 from ...ir.expr import Expr
+from ..weights.weight import Weight
 from .broadcasting import broadcast_shapes, stretch
 from .operation import operation
 from .primitives import MapRegion, as_array, as_tensor, make_constant, make_map
@@ -246,7 +247,7 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> TensorValue:
 def astype(x: Any, dtype: DType, /) -> TensorValue:
     """Convert. Integers wrap. A float becomes an integer by truncating and saturating, with NaN as 0."""
     target = DType.of(dtype)
-    if not isinstance(x, TensorValue | Expr):  # A Python float must not pass through float32.
+    if not isinstance(x, TensorValue | Expr | Weight):  # A Python float must not pass through float32.
         return make_constant(as_array(x, target))
     tensor = as_tensor(x)
     return tensor if tensor.dtype is target else elementwise(lambda element: element.astype(target), tensor, kinds=ANY)

@@ -18,6 +18,7 @@ from ...base.errors import FusileError, error_at_caller
 from ...base.limits import MAX_RANK, MAX_UNFOLDED_OPS
 from ...ir import graph
 from ...ir.attributes import BufferAttr, TensorAttr
+from ...ir.constants import Constant
 from ...ir.expr import Expr, Symbol, symbols_of
 from ...ir.locations import Location, located
 from ...ir.module import module_text, save_module
@@ -70,6 +71,7 @@ class Graph:
         self._custom_ops: dict[str, Op] = {}
         self._op_numbers = itertools.count()
         self._weight_names: set[str] = set()
+        self._weights: dict[str, Constant] = {}  # Those from files, by their keys.
         self._facts: dict[object, Any] = {}  # What the current block has asserted, and the sizes that it has bound.
         self._location: Location | None = None
         self._imported = False  # In an imported model, sizes with different names may agree at run time.

@@ -20,6 +20,7 @@ from ...ir.expr import Dim, Expr, format_dim, proves_le, proves_lt, symbols_of
 from ...ir.index_map import Coordinates, IndexMap, Shape, coordinates
 from ...ir.scalar_numpy import cast
 from ...ir.types import TensorType
+from ..weights.weight import Weight
 from .graph import current_graph
 from .value import BufferValue, TensorValue
 
@@ -54,7 +55,7 @@ def as_tensor(value: Any) -> TensorValue:
         return value
     if isinstance(value, Expr):
         return make_map([], (), lambda region: region.index(value))
-    return make_constant(as_array(value))
+    return add_weight(value) if isinstance(value, Weight) else make_constant(as_array(value))
 
 
 def as_array(value: Any, dtype: DType | None = None) -> Array:
@@ -75,20 +76,36 @@ def as_array(value: Any, dtype: DType | None = None) -> Array:
 
 def store_constant(array: Array, name: str | None = None) -> Constant:
     """A private copy of the elements, under a name that the graph has not used."""
-    names = current_graph()._weight_names
     storage = aligned_zeros(array.shape, array.dtype)
     storage[...] = array
+    return Constant.of(storage, _unused_name(name))
+
+
+def _unused_name(name: str | None) -> str:
+    names = current_graph()._weight_names
     stem = unique = name or f"constant{len(names)}"
     number = len(names)
     while unique in names or unique == "__metadata__":  # A weights file keeps that name for itself.
         unique, number = f"{stem}.{number}", number + 1
     names.add(unique)
-    return Constant.of(storage, unique)
+    return unique
 
 
 def make_constant(array: Array, name: str | None = None) -> TensorValue:
     result = tensor_attr(DType.of(array.dtype), array.shape)
     return add_op(graph.ConstantOp.make([], [result], data=store_constant(array, name)))[0]
+
+
+def add_weight(weight: Weight, name: str | None = None) -> TensorValue:
+    """However often a graph uses a weight, it is one constant, which refers to the file."""
+    from .quantization import dequantize_blocks
+
+    stored, known = weight._stored, current_graph()._weights
+    if stored.key not in known:
+        known[stored.key] = Constant.of(stored, _unused_name(name or weight.name))
+    result = tensor_attr(DType.of(stored.dtype), stored.shape)
+    (tensor,) = add_op(graph.ConstantOp.make([], [result], data=known[stored.key]))
+    return dequantize_blocks(tensor, weight.encoding) if weight.encoding else tensor
 
 
 class MapRegion:

@@ -16,6 +16,7 @@ from ...base.errors import FusileError, error_at_caller
 from ...ir import graph
 from ...ir.expr import Dim, Symbol
 from ...ir.scopes import FreeSymbols
+from ..weights.weight import Weight
 from .bodies import Body, add_bodies
 from .control import NewSizes, call_users, require_valid
 from .graph import current_graph
@@ -82,7 +83,7 @@ def _call(function: Callable[..., Any], name: str, arguments: Any) -> Any:
 
 
 def _is_tensor(value: Any) -> bool:
-    return isinstance(value, TensorValue | np.ndarray) or hasattr(value, "__dlpack__")
+    return isinstance(value, TensorValue | Weight | np.ndarray) or hasattr(value, "__dlpack__")
 
 
 def _is_own_buffer(value: Any) -> bool:

@@ -1,0 +1,142 @@
+"""Named tensors that stay in their files until a model needs them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...base.arrays import Array, aligned_zeros
+from ...base.deferred import Deferred, materialize
+from ...base.dtypes import DType
+from ...base.encodings import Encoding
+from ...base.errors import FusileError, suggest
+
+if TYPE_CHECKING:
+    from ..graph.value import TensorValue
+
+# So many elements are quantized at a time, so that a weight is never held as floats.
+_QUANTIZED_AT_ONCE = 1 << 18
+
+
+class Weight:
+    """A tensor from `load_weights`. Any function in `ops` takes it as a constant, and copies nothing.
+
+    `shape` and `dtype` are those of its numbers, so a quantized weight is `float32`, and has an `encoding`.
+    """
+
+    def __init__(self, name: str, stored: Deferred, encoding: str | None = None) -> None:
+        self.name, self.encoding, self._stored = name, encoding, stored
+        self.dtype = DType.float32 if encoding else DType.of(stored.dtype)
+        self.shape: tuple[int, ...] = stored.shape
+        if encoding:
+            self.shape = (*stored.shape[:-1], Encoding.named(encoding).elements_in(stored.shape[-1]))
+
+    def __repr__(self) -> str:
+        return f"<Weight {self.name!r} {self.encoding or self.dtype}{list(self.shape)}>"
+
+    def to_numpy(self) -> Array:
+        """Its numbers: a read-only view of the file, or a new array if it is quantized."""
+        (stored,) = materialize([self._stored])
+        return Encoding.named(self.encoding).decode(stored) if self.encoding else stored.view()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.to_numpy(), dtype, copy=copy)
+
+    def quantize(self, encoding: str) -> Weight:
+        """The nearest weight in an encoding such as `"q8_0"`. The work is done when a model needs it."""
+        try:
+            target = Encoding.named(encoding)
+            if target.name == self.encoding:
+                return self
+            if not self.dtype.is_float or not self.shape:
+                raise FusileError(f"it must be rows of floats, but it is {self.dtype}{list(self.shape)}")
+            shape = (*self.shape[:-1], target.bytes_for(self.shape[-1]))
+            target.encode(np.zeros(target.block_size, np.float32))  # Some can only be read.
+        except FusileError as error:
+            raise FusileError(f"cannot quantize {self.name!r}: {error}") from None
+
+        def encoded(stored: Array) -> Array:
+            blocks = aligned_zeros(shape, np.dtype(np.uint8))
+            if blocks.size:
+                self._encode(stored.reshape(-1, stored.shape[-1]), target, blocks.reshape(-1, shape[-1]))
+            return blocks
+
+        recipe = "quantize", self.encoding, target.name
+        return Weight(self.name, Deferred(recipe, np.dtype(np.uint8), shape, encoded, [self._stored]), target.name)
+
+    def _encode(self, rows: Array, target: Encoding, blocks: Array) -> None:
+        step = max(_QUANTIZED_AT_ONCE // self.shape[-1], 1)
+        try:
+            for part in (slice(start, start + step) for start in range(0, len(rows), step)):
+                floats = Encoding.named(self.encoding).decode(rows[part]) if self.encoding else rows[part]
+                blocks[part] = target.encode(floats)
+        except FusileError as error:
+            raise FusileError(f"cannot quantize {self.name!r}: {error}") from None
+
+    @property
+    def T(self) -> TensorValue:
+        """In a graph: `ops.constant(weight).T`."""
+        return self._in_graph().T
+
+    def __getitem__(self, key: Any) -> TensorValue:
+        """In a graph: `ops.constant(weight)[key]`."""
+        return self._in_graph()[key]
+
+    __iter__ = None  # Python would index it without end.
+
+    def _in_graph(self) -> TensorValue:
+        from ..graph.creation import constant
+
+        return constant(self)
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """A tensor that is an error to ask for, though the rest of its file is good."""
+
+    reason: str
+
+
+class MissingWeight(FusileError, KeyError):
+    __str__ = FusileError.__str__  # A KeyError would put the message in quotes.
+
+
+class Weights(Mapping[str, Weight]):
+    """What `load_weights` gives: a read-only mapping from names to weights, and the file's `metadata` as a dict."""
+
+    def __init__(self, path: Path, entries: Mapping[str, Weight | Unusable], metadata: dict[str, Any]) -> None:
+        self._path, self._entries, self.metadata = path, entries, metadata
+
+    def __repr__(self) -> str:
+        return f"<Weights of {self._path}: {len(self)} tensors>"
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._entries
+
+    def __getitem__(self, name: str) -> Weight:
+        if (entry := self._entries.get(name)) is None:
+            example = f"; its names are like {next(iter(self))!r}" if self else ""
+            raise MissingWeight(f"{self._path} has no weight {name!r}{suggest(str(name), self) or example}")
+        if isinstance(entry, Unusable):
+            raise FusileError(f"{self._path}: the weight {name!r} {entry.reason}")
+        return entry
+
+    def require(self, name: str, shape: Sequence[int]) -> Weight:
+        """The weight of this name, which must have this shape."""
+        if not isinstance(shape, list | tuple):
+            raise FusileError(f"the shape of {name!r} must be a list of sizes, not {shape!r}")
+        if (weight := self[name]).shape != tuple(shape):
+            raise FusileError(
+                f"{self._path}: the weight {name!r} has shape {list(weight.shape)}, but {list(shape)} is required"
+            )
+        return weight
