@@ -53,7 +53,10 @@ class ProductOp(AnchorOp):
 
 @irdl_op_definition
 class MatmulOp(ProductOp):
-    """`[..., m, k] @ [..., k, n]` with equal batch sizes, or `[..., m, k] @ [k, n]`. int8 may give int32."""
+    """`[..., m, k] @ [..., k, n]` with equal batch sizes, or `[..., m, k] @ [k, n]`.
+
+    int8 may give int32. With float32, the other operand may be a 16-bit float, which is widened.
+    """
 
     name = "graph.matmul"
     SYNTAX: ClassVar = "% , % kernel?$kernel :"
@@ -64,7 +67,7 @@ class MatmulOp(ProductOp):
 
     @property
     def op_name(self) -> str:
-        return "matmul" if self.type.dtype is type_of(self.lhs).dtype else "matmul_to_int32"
+        return "matmul" if self.type.dtype in (type_of(x).dtype for x in self.operands) else "matmul_to_int32"
 
     @property
     def depth(self) -> Dim:
@@ -75,7 +78,9 @@ class MatmulOp(ProductOp):
         dtype = self.type.dtype
         widens = lhs.dtype is DType.int8 and dtype is DType.int32
         is_typed = lhs.dtype is rhs.dtype is not DType.bool and (dtype is lhs.dtype or widens)
-        self.require(is_typed, "needs one numeric dtype throughout, or int8 operands and an int32 result")
+        is_mixed = dtype in (lhs.dtype, rhs.dtype) and lhs.dtype.accumulator is rhs.dtype.accumulator is dtype
+        message = "needs one numeric dtype throughout, int8 operands and an int32 result, or one 16-bit float with f32"
+        self.require(is_typed or (is_mixed and dtype.is_float), message)
         fits = lhs.rank >= 2 <= rhs.rank and rhs.shape[:-2] in ((), lhs.shape[:-2]) and lhs.shape[-1] == rhs.shape[-2]
         self.require(fits and self.type.shape == (*lhs.shape[:-1], rhs.shape[-1]), f"{lhs} @ {rhs} is not {self.type}")
 

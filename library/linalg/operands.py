@@ -14,13 +14,13 @@ from .tiles import Tiles
 def result_type(a: TensorType, b: TensorType) -> TensorType:
     if a.rank < 2 or b.rank < 2:
         raise FusileError(f"matmul takes matrices, but got {a} @ {b}")
-    if a.dtype is not b.dtype or a.dtype is DType.bool:
-        raise FusileError(f"matmul takes numbers of one dtype, but got {a} @ {b}")
+    if a.dtype.accumulator is not b.dtype.accumulator or a.dtype is DType.bool:
+        raise FusileError(f"matmul takes numbers of one dtype, or float32 and 16-bit floats, but got {a} @ {b}")
     if a.shape[-1] != b.shape[-2]:
         raise FusileError(f"matmul's inner dimensions differ: {a} @ {b}")
     if b.rank > 2 and a.shape[:-2] != b.shape[:-2]:
         raise FusileError(f"matmul's batch dimensions differ: {a} @ {b}; only a lone right-hand matrix is shared")
-    return TensorType(a.dtype, [*a.shape[:-1], b.shape[-1]])
+    return TensorType(a.dtype if a.dtype is b.dtype else DType.float32, [*a.shape[:-1], b.shape[-1]])
 
 
 def check_operands(out: lang.Ref, a: lang.Ref, b: lang.Ref) -> None:
@@ -30,8 +30,8 @@ def check_operands(out: lang.Ref, a: lang.Ref, b: lang.Ref) -> None:
     if out is a or out is b:
         raise FusileError("matmul cannot store into one of its operands; use lang.scratch")
     result = result_type(a.type, b.type)
-    is_wider = out.dtype.is_float == a.dtype.is_float and out.dtype.bits > a.dtype.bits
-    if out.type.shape != result.shape or not (out.dtype is a.dtype or is_wider):
+    is_wider = out.dtype.is_float == a.dtype.is_float and out.dtype.bits > result.dtype.bits
+    if out.type.shape != result.shape or not (out.dtype is result.dtype or is_wider):
         raise FusileError(f"matmul of {a.type} @ {b.type} gives {result}, and cannot store that into {out.type}")
 
 

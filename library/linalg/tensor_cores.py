@@ -20,7 +20,8 @@ _LONGEST_SUM = 16384
 
 
 def can_multiply(product: Product) -> bool:
-    return product.a.dtype in (DType.float16, DType.bfloat16) and product.sum_type is DType.float32
+    is_narrow = product.a.dtype is product.b.dtype in (DType.float16, DType.bfloat16)
+    return is_narrow and product.sum_type is DType.float32
 
 
 def tilings(product: Product) -> list[Tiling]:

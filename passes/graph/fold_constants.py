@@ -18,7 +18,6 @@ from xdsl.passes import ModulePass
 
 from ...base.arrays import Array, aligned_zeros
 from ...base.dtypes import DType
-from ...base.limits import MAX_FOLDED_ELEMENTS
 from ...ir import graph
 from ...ir.attributes import scalar_type, type_of
 from ...ir.builder import Builder, Scalar
@@ -28,6 +27,7 @@ from ...ir.interpreter import Interpreter
 from ...ir.shape_values import ShapeValues
 from ...ir.structure import erase, remove_unused, replace
 from .editing import ConstantMaker, insert_before, new_map
+from .folding import Fate, fate_of
 
 _COMPUTABLE = (
     graph.MapOp | graph.ReduceOp | graph.ViewOp | graph.GatherOp | graph.ConcatOp | graph.MatmulOp | graph.OrderingOp
@@ -93,14 +93,14 @@ class _Folder:
     def fold(self, op: graph.GraphOp) -> None:
         # Operands that were folded from one constant would count it twice, and could double it at every step.
         behind = min(sum(self.stored[operand] for operand in set(op.operands)), self.given)
-        size = int(op.type.size)
         if any(int(type_of(operand).size) > max(behind, _LARGEST_OPERAND) for operand in op.operands):
             return
-        if not op.operands or (isinstance(op, graph.ViewOp) and size > behind):
+        fate = fate_of(op, behind)
+        if fate is Fate.RECOMPUTED:
             views = self.views_behind[op.results[0]] = sum(self.views_behind.get(x, 0) + 1 for x in op.operands)
             if views <= _MOST_VIEWS:
                 self.stored[op.results[0]] = behind  # Known, but cheaper to compute than to store.
-        elif size <= max(behind, MAX_FOLDED_ELEMENTS):
+        elif fate is Fate.STORED:
             operands = set(op.operands)
             replace(op, [self.constant(op, *pair) for pair in zip(op.results, self.evaluate(op), strict=True)])
             for operand in operands:

@@ -9,6 +9,7 @@ graph.body "layer" (%x, %w) {                      graph.body "layer" (%x, %t) {
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TypeGuard
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -18,6 +19,7 @@ from xdsl.passes import ModulePass
 from ...ir import graph
 from ...ir.attributes import type_of
 from .fold_constants import FoldConstants
+from .folding import Fate, fate_of
 from .weights import Weights
 
 # No gather, since one that fails must do so only where it runs.
@@ -35,23 +37,23 @@ class FoldWeights(ModulePass):
 
 
 def _foldable(body: graph.Function, weights: Weights) -> list[Operation]:
-    """As for any constant, a result that is larger than what it is made from stays an op."""
     stored: dict[SSAValue, int] = {x: int(type_of(x).size) for x in body.block.args if weights.is_constant(x)}
     found: list[Operation] = []
     for op in body.block.ops:
         if isinstance(op, graph.ConstantOp):
             stored[op.result] = int(op.type.size)
         elif _is_movable(op) and all(operand in stored for operand in op.operands):
-            behind, size = sum(stored[x] for x in set(op.operands)), int(type_of(op.results[0]).size)
-            if op.operands and size <= behind:
+            behind = sum(stored[x] for x in set(op.operands))
+            fate = fate_of(op, behind)
+            if fate is Fate.STORED:
                 found.append(op)
-                stored[op.results[0]] = size
-            elif not op.operands or (isinstance(op, graph.ViewOp) and _is_stored(op.source, found)):
+                stored[op.results[0]] = int(op.type.size)
+            elif fate is Fate.RECOMPUTED and all(_is_stored(operand, found) for operand in op.operands):
                 stored[op.results[0]] = behind  # A broadcast, which moves only with an op that uses it.
     return found
 
 
-def _is_movable(op: Operation) -> bool:
+def _is_movable(op: Operation) -> TypeGuard[graph.GraphOp]:
     return isinstance(op, _MOVABLE) and len(op.results) == 1 and not graph.symbols_in(op)
 
 
