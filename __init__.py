@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .base.errors import FusileError
     from .engine.context import DeviceContext
     from .engine.model import Model
+    from .engine.page_manager import PageManager
     from .engine.session import InferenceSession
     from .engine.torch import torch_op
     from .frontend.graph.graph import Graph
@@ -37,6 +38,7 @@ _HOMES = {
     "Graph": "frontend.graph.graph:Graph",
     "InferenceSession": "engine.session:InferenceSession",
     "Model": "engine.model:Model",
+    "PageManager": "engine.page_manager:PageManager",
     "Simulator": "simulator.device:Simulator",
     "Tensor": "runtime.tensor:Tensor",
     "TensorType": "ir.types:TensorType",
@@ -67,6 +69,7 @@ __all__ = [
     "Graph",
     "InferenceSession",
     "Model",
+    "PageManager",
     "Simulator",
     "Tensor",
     "TensorType",

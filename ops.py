@@ -1,5 +1,6 @@
 """The functions that build a graph. They take the array API standard's names and arguments where it has them."""
 
+from .frontend.graph.attention import attention
 from .frontend.graph.channel_norms import batch_norm, group_norm, instance_norm
 from .frontend.graph.contraction import einsum, tensordot, vecdot
 from .frontend.graph.control import cond, while_loop
@@ -76,6 +77,7 @@ from .frontend.graph.elementwise import (
     where,
 )
 from .frontend.graph.indexing import buffer_load, buffer_store, gather, take, take_along_axis
+from .frontend.graph.kv_cache import cached_attention, token_positions
 from .frontend.graph.linalg import matmul
 from .frontend.graph.nn import (
     elu,
@@ -98,11 +100,13 @@ from .frontend.graph.quantization import dequantize, dequantize_blocks, quantize
 from .frontend.graph.recurrent import gru, lstm, rnn
 from .frontend.graph.reductions import all, any, argmax, argmin, max, mean, min, prod, std, sum, var
 from .frontend.graph.resizing import resize
+from .frontend.graph.rotary import rotary_embedding
 from .frontend.graph.scans import cumulative_prod, cumulative_sum
 from .frontend.graph.scatters import scatter, scatter_along_axis
 from .frontend.graph.selection import compress, nonzero, repeat
 from .frontend.graph.sorting import argsort, searchsorted, sort, top_k
 from .frontend.graph.subgraphs import subgraph
+from .frontend.graph.token_sampling import sample
 from .frontend.graph.uniques import unique_all, unique_counts, unique_inverse, unique_values
 from .frontend.graph.views import (
     broadcast_arrays,
@@ -142,6 +146,7 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "attention",
     "avg_pool",
     "batch_norm",
     "bitwise_and",
@@ -154,6 +159,7 @@ __all__ = [
     "broadcast_to",
     "buffer_load",
     "buffer_store",
+    "cached_attention",
     "ceil",
     "clip",
     "compress",
@@ -242,8 +248,10 @@ __all__ = [
     "rms_norm",
     "rnn",
     "roll",
+    "rotary_embedding",
     "round",
     "rsqrt",
+    "sample",
     "scatter",
     "scatter_along_axis",
     "searchsorted",
@@ -271,6 +279,7 @@ __all__ = [
     "tanh",
     "tensordot",
     "tile",
+    "token_positions",
     "top_k",
     "transpose",
     "tril",

@@ -24,8 +24,10 @@ from .locations import describe
 from .reference.attention import attend
 from .reference.control import run_binding
 from .reference.convolution import convolve
+from .reference.kv_cache import cache_append, cache_slots
 from .reference.ordering import run_ordering
 from .reference.quantized import run_encoded
+from .reference.sampling import sample
 from .scalar_ops import CastOp
 from .scalar_table import primitive_of
 from .symbols import solve_symbols
@@ -99,6 +101,13 @@ class Interpreter:
                 return [run_ordering(op, operands, self.shape(op.type.shape))]
             case graph.EncodedOp():
                 return [run_encoded(op, operands)]
+            case graph.SampleOp():
+                return [sample(op, operands)]
+            case graph.CacheSlotsOp():
+                return [cache_slots(op, operands, self.shape(op.type.shape)[0])]
+            case graph.CacheAppendOp():
+                cache_append(op, operands)
+                return []
             case graph.ReadOp():
                 return [operands[0].copy()]
             case graph.WriteOp():

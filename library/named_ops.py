@@ -1,8 +1,11 @@
 """The kernel for each op that the graph dialect names. Internal."""
 
+from .kv_cache.append import cache_append
+from .kv_cache.slots import cache_slots
 from .linalg.matmul import matmul, matmul_to_int32
 from .nn.attention import attention
 from .nn.conv import conv
+from .nn.sample import sample
 from .ordering.scan import scan
 from .ordering.scatter import scatter
 from .ordering.search import search
@@ -14,6 +17,9 @@ KERNELS = {
     "matmul_to_int32": matmul_to_int32,
     "conv": conv,
     "attention": attention,
+    "cache_slots": cache_slots,
+    "cache_append": cache_append,
+    "sample": sample,
     "scan": scan,
     "scatter": scatter,
     "argsort": argsort,

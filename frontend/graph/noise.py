@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 
 from ...base.dtypes import DType
+from ...base.splitmix import random_bits
 from ...ir.builder import Scalar
 from ...ir.expr import Dim
 from ...ir.index_map import Shape, ravel
@@ -16,15 +17,11 @@ from .elementwise import astype, cos, log, sqrt
 from .primitives import MapRegion, make_map, require_sizes
 from .value import TensorValue
 
-_STEP = 0x9E3779B97F4A7C15
 _FRACTION_BITS = {DType.bfloat16: 7, DType.float16: 10, DType.float32: 23, DType.float64: 52}
 
 
 def _bits(key: Scalar, position: Scalar) -> Scalar:
-    x = key + (position.astype(DType.uint64) + 1) * _STEP
-    x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9
-    x = (x ^ (x >> 27)) * 0x94D049BB133111EB
-    return x ^ (x >> 31)
+    return random_bits(key, position.astype(DType.uint64))
 
 
 def subkey(key: TensorValue, number: Dim) -> TensorValue:

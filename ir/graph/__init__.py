@@ -21,10 +21,12 @@ from .control import (
 from .convolution import ConvOp, conv_type
 from .function import AssertOp, BodyOp, ConstantOp, DefaultOp, FuncOp, Function, OutputOp, function_of, functions_of
 from .fusion import FusionOp
+from .kv_cache import CacheAppendOp, CacheSlotsOp
 from .ordering import ArgsortOp, OrderingOp, ScanOp, ScatterOp, SearchOp
 from .primitives import ConcatOp, GatherOp, MapOp, ReduceOp, RelayoutOp, ViewOp
 from .quantized import DecodedMatmulOp, DecodeOp, EncodedOp, decoded_type
 from .queries import producer, symbols_in, updated_by, users
+from .sampling import SampleOp
 
 __all__ = [
     "AnchorOp",
@@ -33,6 +35,8 @@ __all__ = [
     "AttentionOp",
     "BindingOp",
     "BodyOp",
+    "CacheAppendOp",
+    "CacheSlotsOp",
     "CallBodyOp",
     "CallOp",
     "ConcatOp",
@@ -60,6 +64,7 @@ __all__ = [
     "ReadOp",
     "ReduceOp",
     "RelayoutOp",
+    "SampleOp",
     "ScanOp",
     "ScatterOp",
     "SearchOp",
@@ -91,6 +96,7 @@ Graph = Dialect(
         DecodeOp, DecodedMatmulOp,
         AttentionOp, BodyOp, SizesOp, CallBodyOp, IfOp, WhileOp,
         ScanOp, ScatterOp, ArgsortOp, SearchOp,
+        CacheSlotsOp, CacheAppendOp, SampleOp,
     ],
     [TensorAttr, BufferAttr, SizeAttr, ShapeAttr, MapAttr, MapsAttr, LiteralAttr, ConstantAttr],
 )  # fmt: skip

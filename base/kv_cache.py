@@ -1,0 +1,12 @@
+"""What can be wrong with a step through a cache, in the words of the kernels and of the interpreter alike."""
+
+FIRST_OFFSET = "offsets must start at 0, but they start at {}"
+FALLING_OFFSET = "offsets must not decrease, but offsets[{}] is less than the one before it"
+LAST_OFFSET = "offsets end at {}, but there are {} tokens"
+NEGATIVE_LENGTH = "a sequence's length cannot be negative, but one is {}"
+FULL = "the cache is full: a sequence would have {} tokens, but there is room for {}"
+TOO_FEW_PAGES = "a sequence would have {} tokens, but its pages have room for {}"
+NO_SUCH_PAGE = "page {} is not among the cache's {} pages"
+SHARED_PAGE = "page {} would get a new token, but it is used twice; only pages that get none can be shared"
+NO_SUCH_LAYER = "layer {} is not among the cache's {} layers"
+TOO_MANY_SEQUENCES = "there are {} sequences, but the cache has room for {}"

@@ -1,0 +1,1 @@
+"""Caches of keys and values, contiguous and paged, which are updated in place."""
