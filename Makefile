@@ -47,7 +47,7 @@ bench: .venv/has-bench
 # For a machine with a GPU. With PYTHON given, it uses that as it is, and installs nothing.
 OUT ?= build/gpu-check
 OWN_VENV := $(filter file,$(origin PYTHON))
-gpu-check: $(if $(OWN_VENV),.venv/has-test .venv/has-bench)
+gpu-check: $(if $(OWN_VENV),.venv/has-test-torch)
 	$(if $(OWN_VENV),$(BIN)/python,$(PYTHON)) benchmarks/gpu_check.py --out $(OUT) test/runtime $(ON_ANY_DEVICE)
 
 $(BIN)/python:
