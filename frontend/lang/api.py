@@ -4,6 +4,7 @@ from ...ir.builder import Index, Scalar
 from ...ir.layout import Layout, Swizzle
 from . import intrinsics
 from .atomics import atomic_add, atomic_and, atomic_compare_exchange, atomic_exchange, atomic_max, atomic_min, atomic_or
+from .checks import require
 from .copies import copy
 from .functions import (
     acos,
@@ -56,6 +57,7 @@ from .pointers import Pointer
 from .refs import InOut, Input, Output, Ref, column_panels, local, scratch
 from .teams import can_launch
 from .tiles import Tile, swizzled, tile
+from .vectors import dot_pairs, regroup
 from .warps import (
     ballot,
     barrier,
@@ -109,6 +111,7 @@ __all__ = [
     "copysign",
     "cos",
     "cosh",
+    "dot_pairs",
     "dynamic_shared",
     "erf",
     "exp",
@@ -135,6 +138,8 @@ __all__ = [
     "parallel_range",
     "pow",
     "reduce_lanes",
+    "regroup",
+    "require",
     "round",
     "scratch",
     "select",

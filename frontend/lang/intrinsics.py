@@ -21,9 +21,20 @@ from .functions import lanes
 from .pointers import Pointer
 from .state import builder
 from .tensor_cores import load_matrices, mma
+from .vectors import hold
 from .warps import thread_builder
 
-__all__ = ["asm", "commit_copies", "copy_async", "fast_exp2", "llvm", "load_matrices", "mma", "wait_for_copies"]
+__all__ = [
+    "asm",
+    "commit_copies",
+    "copy_async",
+    "fast_exp2",
+    "llvm",
+    "load_matrices",
+    "mma",
+    "pick_lanes",
+    "wait_for_copies",
+]
 
 
 def llvm(name: str, result: Any, *arguments: Any, elementwise: bool = False) -> Any:
@@ -68,6 +79,16 @@ def fast_exp2(value: Any) -> Scalar:
         op = into.insert(kernel.FastExp2Op.make([into.lane(power, lane).ssa], [scalar_type(DType.float32)]))
         result = into.select(lanes(power.lanes) == lane, into.scalar(op.result, DType.float32), result)
     return result
+
+
+def pick_lanes(first: Any, second: Any, numbers: Sequence[int]) -> Scalar:
+    """A vector of the lanes with these numbers, which count through `first` and on through `second`."""
+    into = builder()
+    pair = into.unify([first, second])
+    lanes(len(numbers))
+    if min(pair[0].lanes, len(numbers)) < 2 or not all(type(n) is int and 0 <= n < 2 * pair[0].lanes for n in numbers):
+        raise FusileError(f"pick_lanes takes two vectors, and two or more of their lanes' numbers, not {numbers}")
+    return into.shuffle(pair[0], numbers, pair[1])
 
 
 def _kinds(result: Any) -> list[tuple[DType, int]]:

@@ -12,6 +12,7 @@ from ...base.target import Target
 from ...ir import kernel
 from ...ir.attributes import RefAttr
 from ...ir.builder import Builder
+from ...ir.index_map import IndexMap
 from ...ir.locations import located
 from ...ir.provider import Signature
 from ...ir.types import TensorType
@@ -124,7 +125,8 @@ class Op:
         block = Block(arg_types=[RefAttr.new(tensor) for tensor in (*signature.outputs, *signature.inputs)])
         builder = Builder(block)
         builder.locate = locator(self.name, self._function)
-        with tracing(builder, target):
+        checks: dict[tuple[str, IndexMap], int] = {}
+        with tracing(builder, target, checks):
             results = list(map(Output, block.args, outputs.names))
             operands = [
                 InOut(argument, name) if owner.role == "InOut" else Input(argument, name, is_constant)
@@ -146,6 +148,9 @@ class Op:
         hints = [ref._layout_hint if isinstance(ref, Argument) else None for ref in (*results, *operands)]
         blocks = tuple((number, *hint) for number, hint in enumerate(hints) if hint) or None
         code = kernel.FuncOp.make(body=block, title=title, names=(*outputs.names, *inputs.names), blocks=blocks)
+        if checks:
+            code.set("checks", tuple(message for message, _ in checks))
+            code.set("showing", tuple(showing for _, showing in checks))
         return located(code, definition_of(self.name, self._function))
 
 

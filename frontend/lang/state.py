@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from ...base.errors import error_at_caller
 from ...base.target import Target
 from ...ir.builder import Builder, Index
+from ...ir.index_map import IndexMap
 
 
 class NeedsOneThread(BaseException):
@@ -33,6 +34,7 @@ class Trace:
     target: Target
     grid: Grid | None = None  # In the code of a GPU's thread.
     inputs: set[object] = field(default_factory=set)  # The references that nothing writes.
+    checks: dict[tuple[str, IndexMap], int] | None = None  # In an op, the number of each message of `require`.
 
 
 _active: ContextVar[Trace | None] = ContextVar("trace", default=None)
@@ -63,8 +65,10 @@ def _activated(trace: Trace) -> Iterator[None]:
         _active.reset(token)
 
 
-def tracing(into: Builder, target: Target) -> AbstractContextManager[None]:
-    return _activated(Trace(into, target))
+def tracing(
+    into: Builder, target: Target, checks: dict[tuple[str, IndexMap], int] | None = None
+) -> AbstractContextManager[None]:
+    return _activated(Trace(into, target, checks=checks))
 
 
 def in_thread(grid: Grid) -> AbstractContextManager[None]:

@@ -79,12 +79,13 @@ class MemoryBuilder(ArithmeticBuilder):
         position = {"static_position": DenseArrayBase.from_list(i64, [number])}
         return self.pure(vector.ExtractOp, [value.ssa], value.dtype, 1, {**position})
 
-    def shuffle(self, value: Scalar, numbers: Sequence[int]) -> Scalar:
-        """A vector of the given lanes."""
+    def shuffle(self, value: Scalar, numbers: Sequence[int], second: Scalar | None = None) -> Scalar:
+        """A vector of the given lanes, whose numbers run on into a second vector."""
         if len(numbers) == 1:
             return self.lane(value, numbers[0])
         mask = {"mask": DenseArrayBase.from_list(i64, list(numbers))}
-        return self.pure(vector.ShuffleOp, [value.ssa, value.ssa], value.dtype, len(numbers), {**mask})
+        sources = [value.ssa, (value if second is None else second).ssa]
+        return self.pure(vector.ShuffleOp, sources, value.dtype, len(numbers), {**mask})
 
     def across_lanes(self, values: Sequence[Scalar], combine: Callable[[Any, Any], Sequence[Scalar]]) -> list[Scalar]:
         """Combine the lanes of a tuple of vectors pairwise, until one is left."""

@@ -40,11 +40,12 @@ class FuncOp(Op):
 
     `names` are the author's for the arguments. `blocks` has `[argument, axis, size]` for each that is best stored in
     blocks, where size 0 is the whole axis. `checks` has a message for each `kernel.check`, and `showing` takes the
-    offending value to what the message's `{}`s show.
+    offending value to what the message's `{}`s show. `CALLER` in a message stands for the graph's op and its line.
     """
 
     name = "kernel.func"
     SYNTAX: ClassVar = "$title {} names?$names blocks?$blocks checks?$checks showing?$showing"
+    CALLER: ClassVar = "<op>"
     title = prop_def(LiteralAttr)
     names = opt_prop_def(LiteralAttr)
     blocks = opt_prop_def(LiteralAttr)

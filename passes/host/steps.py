@@ -121,10 +121,12 @@ def _launch_of(fusion: graph.FusionOp, code: kernel.FuncOp, arguments: list[SSAV
     origins = {(op.location, source_name(op)): None for op in fusion.block.ops if not isinstance(op, graph.YieldOp)}
     checks = [f"{describe(gather)}: index {{}} is out of range for an axis of size {{}}" for gather, _ in fusion.checks]
     showing = [IndexMap(1, (parameter(0).expr, type_of(gather.table).shape[axis])) for gather, axis in fusion.checks]
+    caller = describe(fusion.anchor or fusion)
+    checks += [message.replace(code.CALLER, caller, 1) for message in code.get("checks") or ()]
     return host.LaunchOp.make(
         arguments,
         kernel=fusion.get("kernel"),
         covers=tuple(name for _, name in origins),
-        checks=(*checks, *(code.get("checks") or ())) or None,
+        checks=tuple(checks) or None,
         showing=(*showing, *(code.get("showing") or ())) or None,
     )

@@ -46,6 +46,13 @@ class Elements:
                 self.known[tensor, at] = self._compute(op, at)
         return self.known[tensor, at]
 
+    def prefetch(self, tensor: SSAValue, at: Coordinates) -> None:
+        """Only through views, since any other tensor has no memory to ask for."""
+        if (op := graph.producer(tensor)) is None:
+            self.builder.prefetch(self.refs[tensor], self.bound(at))
+        elif isinstance(op, graph.ViewOp):
+            self.prefetch(op.source, op.map.data(at))
+
     def _compute(self, op: Operation, at: Coordinates) -> Scalar:
         match op:
             case graph.ViewOp():

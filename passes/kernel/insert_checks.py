@@ -47,7 +47,9 @@ class _Checker:
     def __init__(self, code: kernel.FuncOp, output_count: int) -> None:
         self.code, self.outputs = code, code.block.args[:output_count]
         self.builder = Builder(code.block)
-        self.messages: list[tuple[str, IndexMap]] = []
+        self.messages: list[tuple[str, IndexMap]] = [
+            *zip(code.get("checks") or (), code.get("showing") or (), strict=True)
+        ]
         self.written: dict[SSAValue, SSAValue] = {}  # For each output, a flag for each of its elements.
 
     def run(self) -> None:

@@ -45,8 +45,10 @@ def splice(
                 lanes = scalar_of(access.result)[1]
                 elements, at = elements_at(access, lanes)
                 replace(access, [builder.splat(elements.get(operand, at), lanes).ssa])
-            else:
-                erase(access)  # A prefetch of memory that is no longer there.
+            elif isinstance(access, kernel.PrefetchOp):
+                elements, at = elements_at(access, 1)
+                elements.prefetch(operand, at)
+                erase(access)
 
     sinks = fusion.sinks
     for number, (result, argument) in enumerate(zip(anchor.results, copy.args, strict=False)):
