@@ -30,6 +30,11 @@ builtin.module {
     %places = graph.search %flat for %x inclusive : !graph.tensor<[n, 4], i64>
     graph.output %joined, %sum
   }
+  graph.func "attention" inputs ["q", "keys", "offsets", "lengths"] outputs ["own", "cached"] (%q: !graph.tensor<[n, 4, 8], f32>, %keys: !graph.tensor<[b, 2, 16, 8], f16>, %offsets: !graph.tensor<[b + 1], i32>, %lengths: !graph.tensor<[b], i64>) {
+    %own = graph.attention %keys, %keys, %keys : !graph.tensor<[b, 2, 16, 8], f16>
+    %cached = graph.attention %q, %keys, %keys, %offsets, %lengths given ["offsets", "lengths"] causal window 4 scale 0.5 : !graph.tensor<[n, 4, 8], f32>
+    graph.output %own, %cached
+  }
   graph.func "state" inputs ["cache"] outputs ["first"] (%cache: !graph.buffer<[8], i32>) {
     %old = graph.read %cache : !graph.tensor<[8], i32>
     %first = graph.fusion %old over [1] at [(d0) -> (d0)] kernel "first" : !graph.tensor<[1], i32> (%inner: !graph.tensor<[8], i32>) {
