@@ -3,6 +3,7 @@
 import argparse
 
 import exported
+import llama
 import mandelbrot
 import matmul
 import minilm
@@ -23,6 +24,7 @@ SUITES = {
     "overhead": overhead.tiny_graph,
     "warm-start": warm_start.minilm,
     "exported": exported.against_jit,
+    "llama": llama.against_llama_cpp,
     "compile": minilm.compile_time,
     "scaling": scaling.every_chain,
 }

@@ -1,0 +1,22 @@
+PYTHON ?= $(or $(wildcard ../../.venv/bin/python),python3)
+CFLAGS ?= -std=c99 -O2 -Wall -Wextra
+BUILD ?= build
+# What llama.py takes, such as: make clean run FLAGS="--model smollm2.gguf" PROMPT="Name three birds."
+FLAGS ?=
+export PROMPT ?= Why is the sky blue?
+
+.PHONY: run clean
+
+run: $(BUILD)/generate
+	tokens=$$($(PYTHON) ../llama.py $(FLAGS) --tokenize --prompt="$$PROMPT") && $< $$tokens
+
+# $ORIGIN lets the program find the library beside itself, wherever the two are copied.
+$(BUILD)/generate: main.c step.h $(BUILD)/net_facts.h
+	$(CC) $(CFLAGS) -I$(BUILD) main.c -L$(BUILD) -lnet -Wl,-rpath,'$$ORIGIN' -o $@
+
+# This writes libnet.so and net.h too.
+$(BUILD)/net_facts.h:
+	$(PYTHON) ../llama.py $(FLAGS) --export $(BUILD)
+
+clean:
+	rm -rf build
