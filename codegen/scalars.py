@@ -10,6 +10,7 @@ from xdsl.dialects import arith, math, vector
 from xdsl.ir import Operation
 
 from ..base.dtypes import DType
+from ..ir import kernel
 from ..ir import scalar_ops as own
 from ..ir.attributes import scalar_of
 from ..ir.builder.core import constant_of
@@ -109,6 +110,21 @@ def _shuffle(emit: Emitter, op: vector.ShuffleOp, first: Value, second: Value) -
     return emit.shuffle_vector(first, second, ir.VectorType(I32, len(numbers))(numbers))
 
 
+def _bitcast(emit: Emitter, op: Operation, value: Value) -> Value:
+    return emit.bitcast(value, value_type(*scalar_of(op.results[0])))
+
+
+def _hold(emit: Emitter, _: Operation, value: Value) -> Value:
+    held = emit.call_spelled('asm "", "=v,0"', value.type, [value])
+    held.attributes.add("readnone")  # So that equal ones merge.
+    return held
+
+
+def _dot_pairs(emit: Emitter, op: kernel.DotPairsOp, left: Value, right: Value) -> Value:
+    name = {8: "sse2.pmadd.wd", 16: "avx2.pmadd.wd", 32: "avx512.pmaddw.d.512"}[lanes_of(left)]
+    return emit.external(f"llvm.x86.{name}", value_type(*scalar_of(op.result)), [left, right])
+
+
 RULES: dict[type[Operation], Rule] = {
     arith.ConstantOp: _constant,
     arith.AddfOp: _instruction("fadd"),
@@ -131,7 +147,10 @@ RULES: dict[type[Operation], Rule] = {
     arith.MinUIOp: _intrinsic("umin"),
     arith.CmpfOp: _compare,
     arith.CmpiOp: _compare,
-    arith.BitcastOp: lambda emit, op, value: emit.bitcast(value, value_type(*scalar_of(op.result))),
+    arith.BitcastOp: _bitcast,
+    kernel.RegroupOp: _bitcast,
+    kernel.HoldOp: _hold,
+    kernel.DotPairsOp: _dot_pairs,
     math.AbsFOp: _intrinsic("fabs"),
     math.AbsIOp: lambda emit, _, value: emit.intrinsic("abs", [value, ir.IntType(1)(0)]),
     math.CopySignOp: _intrinsic("copysign"),

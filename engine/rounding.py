@@ -15,6 +15,7 @@ from xdsl.ir import Operation
 
 from ..base.arrays import Array
 from ..base.dtypes import DType
+from ..base.encodings import Encoding
 from ..ir import graph
 from ..ir.expr import Symbol
 from ..ir.interpreter import Interpreter, RunCustom
@@ -49,9 +50,14 @@ class Jittery(Interpreter):
         with np.errstate(all="ignore"):
             error = 0.0
             if isinstance(op, graph.ProductOp) and op.type.dtype.is_float:
-                (magnitudes,) = super().run(op, [*map(_magnitude, operands)])
+                magnitudes = self._product_of_magnitudes(op, operands)
                 error = _LONG_SUM * _epsilon(op.type.dtype.accumulator.numpy) * _magnitude(magnitudes)
             return [self._pushed(result, error) if _is_float(result) else result for result in results]
+
+    def _product_of_magnitudes(self, op: graph.ProductOp, operands: Sequence[Array]) -> Array:
+        if isinstance(op, graph.DecodedMatmulOp):
+            return _magnitude(operands[0]) @ _magnitude(Encoding.named(op.encoding.data).decode(operands[1])).T
+        return super().run(op, [*map(_magnitude, operands)])[0]
 
     def _pushed(self, exact: Array, error: Array | float) -> Array:
         """Move each element by about `error`, or by its own precision if that is more."""

@@ -92,12 +92,19 @@ def _is_own_buffer(value: Any) -> bool:
 
 def _signature_of(value: Any) -> Hashable:
     if isinstance(value, TensorValue):
-        return value._ssa.type
+        return value._ssa.type, _encoding_of(value._ssa)
     try:
         hash(value)
     except TypeError:
         raise FusileError(f"an argument must be a tensor or hashable, but one is a {type(value).__name__}") from None
     return type(value), repr(value) if isinstance(value, float | np.floating) else value  # 0.0 is not -0.0.
+
+
+def _encoding_of(value: SSAValue) -> str | None:
+    """A body can read quantized weights as blocks only if all its callers give it one kind."""
+    while isinstance(value.owner, graph.ViewOp):
+        value = value.owner.source
+    return value.owner.get("encoding") if isinstance(value.owner, graph.DecodeOp) else None
 
 
 def _trace(function: Callable[..., Any], name: str, given: Sequence[Any], nest: Nest) -> _Traced:

@@ -29,6 +29,7 @@ __all__ = [
     "commit_copies",
     "copy_async",
     "fast_exp2",
+    "hold",
     "llvm",
     "load_matrices",
     "mma",

@@ -38,6 +38,7 @@ from .memory import (
     StoreOp,
 )
 from .tensor_cores import MMA_DTYPES, CommitCopiesOp, LoadMatricesOp, MmaOp, WaitForCopiesOp
+from .vectors import DotPairsOp, HoldOp, RegroupOp
 
 __all__ = [
     "FENCE_SCOPES",
@@ -54,6 +55,7 @@ __all__ = [
     "CheckOp",
     "CommitCopiesOp",
     "CompareExchangeOp",
+    "DotPairsOp",
     "EscapeOp",
     "FastExp2Op",
     "FenceOp",
@@ -61,6 +63,7 @@ __all__ = [
     "FuncOp",
     "GridOp",
     "HasFailedOp",
+    "HoldOp",
     "IndexOp",
     "IndexedOp",
     "IntrinsicOp",
@@ -75,6 +78,7 @@ __all__ = [
     "PrefetchOp",
     "PrintOp",
     "PrivateOp",
+    "RegroupOp",
     "ScratchOp",
     "SharedOp",
     "ShuffleOp",
@@ -98,6 +102,7 @@ Kernel = Dialect(
         SimdOp, ForeachOp, LocalOp, ScratchOp, PrivateOp, CheckOp, HasFailedOp, IntrinsicOp, AsmOp, PrintOp, GridOp,
         SharedOp, BarrierOp, FenceOp, ShuffleOp, BallotOp, LoadMatricesOp, MmaOp, CommitCopiesOp, WaitForCopiesOp,
         FastExp2Op,
+        RegroupOp, HoldOp, DotPairsOp,
         *SCALAR_OPS,
     ],
     [RefAttr],

@@ -14,13 +14,14 @@ from ...base.dtypes import DType
 from ...base.encodings import Encoding
 from ...frontend.lang import api as lang
 
-Read = Callable[[Any], Any]  # From a position in a block to its byte, or to a vector of bytes.
+Read = Callable[[Any, DType], Any]  # The byte at a position in a block, as int8 or uint8, widened to int16.
 
 
 class Block(Protocol):
     """One block, or the same block of several rows in the lanes of a vector."""
 
-    def byte(self, at: Any) -> Any: ...
+    def byte(self, at: Any) -> Any:
+        """The byte at a position, as an unsigned integer."""
 
     def halfword(self, at: Any) -> Any:
         """The uint16 at an even position."""
@@ -51,6 +52,7 @@ class Scaling:
 class Format:
     encoding: Encoding
     GROUP: ClassVar[int] = 32
+    HAS_OFFSET: ClassVar[bool] = True  # Whether a code of 0 can stand for another number.
 
     @staticmethod
     def named(name: str) -> Format:
@@ -71,7 +73,7 @@ class Format:
     def element(self, blocks: lang.Ref, row: tuple[Any, ...], k: Any) -> Any:
         start, element = self.locate(k)
         block = BlockOfRow(blocks, row, start)
-        return self.scaling(block, element // self.GROUP)(self.code(block.byte, element))
+        return self.scaling(block, element // self.GROUP)(self.code(block.widened, element))
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,9 @@ class BlockOfRow:
     def byte(self, at: Any) -> Any:
         return self.blocks[*self.row, self.start + at]
 
+    def widened(self, at: Any, dtype: DType) -> Any:
+        return self.byte(at).bitcast(dtype).astype(DType.int16)
+
     def halfword(self, at: Any) -> Any:
         return self.byte(at).astype(DType.uint16) | self.byte(at + 1).astype(DType.uint16) << 8
 
@@ -91,20 +96,19 @@ def _half(block: Block, at: int) -> Any:
     return block.halfword(at).bitcast(DType.float16).astype(DType.float32)
 
 
-def _signed(byte: Any) -> Any:
-    return byte.bitcast(DType.int8).astype(DType.int16)
-
-
 def _bit_field(read: Read, start: int, element: Any, *, run: int, bits: int) -> Any:
     """Each `run` of bytes holds that many codes in its lowest bits, the next as many in the bits above, and so on."""
     runs, field, place = element // (run * 8 // bits), element // run % (8 // bits), element % run
-    byte = read(start + runs * run + place).astype(DType.int16)
-    return byte >> lang.cast(field * bits, DType.int16) & (1 << bits) - 1
+    shifted = read(start + runs * run + place, DType.uint8) >> lang.cast(field * bits, DType.int16)
+    is_topmost = isinstance(field, int) and (field + 1) * bits == 8
+    return shifted if is_topmost else shifted & (1 << bits) - 1
 
 
 class Q8_0(Format):
+    HAS_OFFSET = False
+
     def code(self, read: Read, element: Any) -> Any:
-        return _signed(read(2 + element))
+        return read(2 + element, DType.int8)
 
     def scaling(self, block: Block, group: Any) -> Scaling:
         return Scaling(_half(block, 0))
@@ -137,12 +141,12 @@ class Q6_K(Format):
         return _bit_field(read, 0, element, run=64, bits=4) | _bit_field(read, 128, element, run=32, bits=2) << 4
 
     def scaling(self, block: Block, group: Any) -> Scaling:
-        return Scaling(_half(block, 208) * _signed(block.byte(192 + group)), zero=32)
+        return Scaling(_half(block, 208) * block.byte(192 + group).astype(DType.int8), zero=32)
 
 
 class GroupedInt8(Format):
     def code(self, read: Read, element: Any) -> Any:
-        return _signed(read(6 + element))
+        return read(6 + element, DType.int8)
 
     def scaling(self, block: Block, group: Any) -> Scaling:
         bits = block.halfword(0).astype(DType.uint32) | block.halfword(2).astype(DType.uint32) << 16
