@@ -36,6 +36,8 @@ class PythonCall(ctypes.Structure):
         ("outputs", ctypes.c_void_p),
         ("input_count", ctypes.c_int64),
         ("output_count", ctypes.c_int64),
+        ("buffers", ctypes.c_void_p),  # The positions of the inputs that must be fit to update in place.
+        ("buffer_count", ctypes.c_int64),
         ("numpy_functions", ctypes.c_void_p),
         ("array_type", ctypes.c_void_p),
         ("tensor_type", ctypes.c_void_p),
@@ -43,4 +45,5 @@ class PythonCall(ctypes.Structure):
         ("declined", ctypes.c_void_p),
         ("failed", ctypes.c_void_p),
         ("dtypes", ctypes.c_void_p * DTYPE_SLOTS),  # NumPy's own object for each `DType.value`.
+        ("itemsizes", ctypes.c_int64 * DTYPE_SLOTS),
     )

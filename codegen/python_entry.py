@@ -1,7 +1,7 @@
 """A `METH_FASTCALL` function that runs any program, at a tenth of the cost of filling its descriptors through ctypes.
 
-It takes dense arrays or CPU `Tensor`s, and gives a list of `Tensor`s. For any other arguments it gives `declined`, and
-if the program fails, `failed`.
+It takes dense arrays or CPU `Tensor`s, and gives a list of `Tensor`s. A buffer must be a writable `Tensor` that
+overlaps no other input. For any other arguments it gives `declined`, and if the program fails, `failed`.
 """
 
 from __future__ import annotations
@@ -35,6 +35,9 @@ class _Entry:
         with emit.counting(count) as position:
             argument = emit.load(emit.at(arguments, position, POINTER), typ=POINTER)
             self._describe(self._array_of(argument), self._descriptor(PythonCall.inputs, position))
+        with emit.counting(emit.get_field(self.call, PythonCall.buffer_count)) as number:
+            position = emit.load(emit.at(self._field(PythonCall.buffers), number, I64), typ=I64)
+            self._check_buffer(emit.load(emit.at(arguments, position, POINTER), typ=POINTER), position, count)
         thread = emit.external("PyEval_SaveThread", POINTER, [])
         tables = [self._field(field) for field in (PythonCall.state, PythonCall.inputs, PythonCall.outputs)]
         status = emit.call_pointer(self._field(PythonCall.program), I32, tables)
@@ -91,6 +94,30 @@ class _Entry:
         with emit.counting(emit.intrinsic("smin", [emit.sext(rank, I64), I64(MAX_RANK)])) as axis:
             size = emit.load(emit.at(shape, axis, I64), typ=I64)
             emit.store(size, emit.at(emit.at(descriptor, TensorDescriptor.shape.offset), axis, I64))
+
+    def _check_buffer(self, argument: Value, position: Value, count: Value) -> None:
+        emit, writable = self.emit, I32(python_abi.WRITEABLE)
+        self._decline_unless(emit.get_field(argument, ArrayObject.type, POINTER), self._field(PythonCall.tensor_type))
+        array = emit.load(self._array_slot(argument), typ=POINTER)
+        self._decline_unless(emit.and_(emit.get_field(array, ArrayObject.flags, I32), writable), writable)
+        own = self._span(position)
+        with emit.counting(count) as other:
+            starts, ends = zip(own, self._span(other), strict=True)
+            overlaps = emit.icmp_unsigned("<", emit.intrinsic("umax", starts), emit.intrinsic("umin", ends))
+            emit.leave_if(emit.and_(overlaps, emit.icmp_signed("!=", other, position)), self.declining)
+
+    def _span(self, position: Value) -> tuple[Value, Value]:
+        """The addresses at which an input starts and ends."""
+        emit, descriptor, size = self.emit, self._descriptor(PythonCall.inputs, position), self.emit.stack_slot(I64)
+        code, rank = (
+            emit.sext(emit.get_field(descriptor, x, I32), I64) for x in (TensorDescriptor.dtype, TensorDescriptor.rank)
+        )
+        emit.store(emit.load(emit.at(emit.at(self.call, PythonCall.itemsizes.offset), code, I64), typ=I64), size)
+        with emit.counting(emit.intrinsic("smin", [rank, I64(MAX_RANK)])) as axis:
+            extent = emit.load(emit.at(emit.at(descriptor, TensorDescriptor.shape.offset), axis, I64), typ=I64)
+            emit.store(emit.mul(emit.load(size, typ=I64), extent), size)
+        start = emit.get_field(descriptor, TensorDescriptor.data)
+        return start, emit.add(start, emit.load(size, typ=I64))
 
     def _numpy(self, number: int, result: Any, arguments: list[Value]) -> Value:
         function = self.emit.load(self.emit.at(self._field(PythonCall.numpy_functions), number, POINTER), typ=POINTER)

@@ -30,7 +30,7 @@ class Model:
         self.kernels = list(artifact.kernels)
         # The usual call needs no conversion, and skips straight to native code.
         self._names = tuple(self.input_names)
-        self._directly = executable.run_directly if type(executable) is Executable and not self._has_buffers else None
+        self._directly = executable.run_directly if type(executable) is Executable else None
 
     def __repr__(self) -> str:
         return f"<Model {self.input_names} -> {self.output_names}, {len(self.kernels)} kernels>"

@@ -27,7 +27,9 @@ def start_model(artifact: Artifact, device: Device | None, threads: int) -> Mode
         code = artifact.object_file, artifact.device_code
         return Model(artifact, GpuExecutable(gpu_of(device), *code, artifact.constants, buffers, len(artifact.outputs)))
     services = services_for(threads, thread_pool_object)
-    return Model(artifact, Executable(artifact.object_file, artifact.constants, len(artifact.outputs), services))
+    updated = [position for position, each in enumerate(artifact.inputs) if each.is_buffer]
+    executable = Executable(artifact.object_file, artifact.constants, len(artifact.outputs), services, updated)
+    return Model(artifact, executable)
 
 
 def thread_pool_object() -> bytes:

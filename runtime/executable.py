@@ -25,11 +25,12 @@ class _Call:
     """What one call at a time uses, kept for the next so that the workspace is allocated once."""
 
     def __init__(
-        self, program: int, services: Services, constants: ctypes.Array[ctypes.c_void_p], inputs: int, outputs: int
+        self, program: int, services: Services, constants: Any, buffers: Any, inputs: int, outputs: int
     ) -> None:
         self.state = CallState(ctypes.addressof(services), ctypes.addressof(constants))
         self.inputs, self.outputs = (TensorDescriptor * inputs)(), (TensorDescriptor * outputs)()
-        self.run = python_function(python_entry_address(), program, self.state, self.inputs, self.outputs)
+        parts = python_entry_address(), program, self.state, self.inputs, self.outputs
+        self.run, self.run_vetted = python_function(*parts, buffers), python_function(*parts)
         self._release, self._cells = release, ctypes.POINTER(Cell).from_buffer(self.state, CallState.cells.offset)
 
     def __del__(self) -> None:
@@ -42,29 +43,42 @@ class _Call:
 class Executable:
     """Any number of threads may call it at once."""
 
-    def __init__(self, object_file: bytes, constants: Sequence[Array], output_count: int, services: Services) -> None:
+    def __init__(
+        self,
+        object_file: bytes,
+        constants: Sequence[Array],
+        output_count: int,
+        services: Services,
+        buffers: Sequence[int] = (),
+    ) -> None:
         self._code = LoadedObject(object_file, ENTRY_POINT)
         self._constants = [densified(array) for array in constants]
         self._table = (ctypes.c_void_p * len(constants))(*(array.ctypes.data for array in self._constants))
         self._output_count, self._services = output_count, services
+        self._buffers = (ctypes.c_int64 * len(buffers))(*buffers)
         self._idle: list[_Call] = []
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
-        """The inputs must be dense, and as many as the program takes. It checks all else itself."""
+        """The inputs must be dense, as many as the program takes, and if buffers, fit to update. It checks all else."""
         plain = [np.asarray(array).view(DType.of(array.dtype).numpy) for array in inputs]
         assert all(map(is_dense, plain))
-        while (outputs := self.run_directly(plain)) is None:
+        while (outputs := self.run_directly(plain, vetted=True)) is None:
             self._idle.clear()  # They were made before bfloat16 was first used.
         return [tensor._array for tensor in outputs]
 
-    def run_directly(self, inputs: Sequence[Any]) -> list[Tensor] | None:
-        """Run on as many inputs as the program takes, unless one is anything but a dense array or CPU tensor."""
+    def run_directly(self, inputs: Sequence[Any], vetted: bool = False) -> list[Tensor] | None:
+        """Run on as many inputs as the program takes, unless one is anything but a dense array or CPU tensor.
+
+        Unless the inputs have been `vetted`, a buffer must also be a writable `Tensor` that overlaps no other input.
+        """
         try:
             call = self._idle.pop()
         except IndexError:
-            call = _Call(self._code.address, self._services, self._table, len(inputs), self._output_count)
+            call = _Call(
+                self._code.address, self._services, self._table, self._buffers, len(inputs), self._output_count
+            )
         try:
-            if (outputs := call.run(*inputs)) is FAILED:
+            if (outputs := (call.run_vetted if vetted else call.run)(*inputs)) is FAILED:
                 raise FusileError(call.state.error.decode(errors="replace"))
             return outputs
         except ValueError:  # No elements, but the other sizes are vast.

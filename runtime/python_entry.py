@@ -38,18 +38,22 @@ def _definition(address: int) -> _MethodDefinition:
     return definition
 
 
-def python_function(address: int, program: int, state: Any, inputs: Any, outputs: Any) -> Callable[..., Any]:
-    """`address` is the native function's. The caller must keep the program and the three tables alive.
+def python_function(
+    address: int, program: int, state: Any, inputs: Any, outputs: Any, buffers: Any = None
+) -> Callable[..., Any]:
+    """`address` is the native function's. The caller must keep the program and the tables alive.
 
+    It declines unless the inputs at the positions in `buffers` are fit to update in place.
     It knows bfloat16 only if that has been used before, as it must have been if an output is one.
     """
     numpy_functions = _pointer_in(importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API, None)
-    call = PythonCall(
-        program, *map(ctypes.addressof, (state, inputs, outputs)), len(inputs), len(outputs), numpy_functions
-    )
+    call = PythonCall(program, *map(ctypes.addressof, (state, inputs, outputs)), len(inputs), len(outputs))
+    call.numpy_functions = numpy_functions
+    if buffers is not None:
+        call.buffers, call.buffer_count = ctypes.addressof(buffers), len(buffers)
     call.array_type, call.tensor_type, call.declined, call.failed = map(id, (np.ndarray, Tensor, DECLINED, FAILED))
     call.array_slot = object.__basicsize__  # A tensor's only slot.
     for dtype in DType:
         if dtype is not DType.bfloat16 or "ml_dtypes" in sys.modules:  # That import is slow, and few models need it.
-            call.dtypes[dtype.value] = id(dtype.numpy)
+            call.dtypes[dtype.value], call.itemsizes[dtype.value] = id(dtype.numpy), dtype.itemsize
     return _new_function(ctypes.addressof(_definition(address)), bytes(call), None)
