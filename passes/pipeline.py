@@ -20,6 +20,7 @@ from .graph.fold_branches import FoldBranches
 from .graph.fold_constants import FoldConstants
 from .graph.fold_weights import FoldWeights
 from .graph.form_fusions import FormFusions
+from .graph.hoist_from_calls import HoistFromCalls
 from .graph.insert_copies import InsertCopies
 from .graph.read_blocks import ReadBlocks
 from .graph.keep_weights_narrow import KeepWeightsNarrow
@@ -50,6 +51,7 @@ def default_pipeline() -> Pipeline:
             SplitReductions(),
             Canonicalize(),
             Cse(),
+            HoistFromCalls(),
             FoldBatchNorm(),
             SelectKernels(),
             AssignLayouts(),

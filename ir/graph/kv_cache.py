@@ -17,9 +17,9 @@ from .anchors import AnchorOp
 class CacheSlotsOp(AnchorOp):
     """For each new token of a ragged batch, its page and its slot in that page.
 
-    Sequence `b` has the tokens `offsets[b] : offsets[b + 1]`, after `lengths[b]` earlier ones. Its pages are `pages[b]`,
-    or else only page `b`. Of `pool`, only the shape counts, which is `[page_count, page_size]`. It is an error if any of
-    that does not fit, or if a page that gets a token is used twice. Whatever runs on after the error finds only -1.
+    Sequence `b` has the tokens `offsets[b] : offsets[b + 1]`, after `lengths[b]` earlier ones. Its pages are
+    `pages[b]`, or else only page `b`. Of `pool`, only the shape counts: `[page_count, page_size]`. It is an error if
+    any of that does not fit, or if a page that gets a token is used twice. Whatever runs on after that finds only -1.
     """
 
     name = "graph.cache_slots"
@@ -46,7 +46,7 @@ class CacheSlotsOp(AnchorOp):
 
 @irdl_op_definition
 class CacheAppendOp(AnchorOp):
-    """Store each token's keys and values in one layer of a cache. A token whose slot is outside the cache is dropped."""
+    """Store each token's keys and values in one layer of a cache. A token whose slot lies outside it is dropped."""
 
     name = "graph.cache_append"
     SYNTAX: ClassVar = "% , % into % layer % at % kernel?$kernel"

@@ -35,6 +35,16 @@ builtin.module {
     %cached = graph.attention %q, %keys, %keys, %offsets, %lengths given ["offsets", "lengths"] causal window 4 scale 0.5 : !graph.tensor<[n, 4, 8], f32>
     graph.output %own, %cached
   }
+  graph.func "decode" inputs ["cache", "new", "offsets", "pages", "layer", "logits", "key"] outputs ["drawn"] (%cache: !graph.buffer<[3, 2, p, 2, 16, 8], f16>, %new: !graph.tensor<[n, 2, 8], f32>, %offsets: !graph.tensor<[b + 1], i32>, %pages: !graph.tensor<[b, 4], i64>, %layer: !graph.tensor<[], i64>, %logits: !graph.tensor<[b, 100], f32>, %key: !graph.tensor<[b], ui64>) {
+    %pool = graph.view %layer (d0, d1) -> () : !graph.tensor<[p, 16], i64>
+    %counts = graph.view %pages (d0) -> (d0, 0) : !graph.tensor<[b], i64>
+    %plain = graph.cache_slots %pool offsets %offsets lengths %counts : !graph.tensor<[n, 2], i64>
+    %slots = graph.cache_slots %pool offsets %offsets lengths %counts pages %pages : !graph.tensor<[n, 2], i64>
+    graph.cache_append %new, %new into %cache layer %layer at %slots
+    %setting = graph.view %logits (d0) -> (d0, 0) : !graph.tensor<[b], f32>
+    %drawn = graph.sample %logits key %key temperature %setting top_k %counts top_p %setting : !graph.tensor<[b], i64>
+    graph.output %drawn
+  }
   graph.func "state" inputs ["cache"] outputs ["first"] (%cache: !graph.buffer<[8], i32>) {
     %old = graph.read %cache : !graph.tensor<[8], i32>
     %first = graph.fusion %old over [1] at [(d0) -> (d0)] kernel "first" : !graph.tensor<[1], i32> (%inner: !graph.tensor<[8], i32>) {
