@@ -63,14 +63,18 @@ def _rebuild(block: Block, order: Order, steps: list[Step]) -> None:
 
 def _wrap(group: Group, order: Order) -> tuple[Operation, list[SSAValue]]:
     """A fusion with a copy of the group's ops, and the values that its results stand for."""
-    inside = set(group.members)
-    pending = list(inside)
-    while pending:
-        for source in map(graph.producer, pending.pop().operands):
+    inside: dict[Operation, None] = {}
+
+    def take(op: Operation) -> None:
+        """A view goes just before its first user, so that equal layers are equal even if they share it."""
+        for source in map(graph.producer, op.operands):
             if source is not None and source not in inside and order.is_free(source):
-                inside.add(source)
-                pending.append(source)
-    ops = sorted(inside, key=order.position.__getitem__)
+                take(source)
+        inside[op] = None
+
+    for member in sorted(group.members, key=order.position.__getitem__):
+        take(member)
+    ops = list(inside)
     inputs = list(dict.fromkeys(operand for op in ops for operand in op.operands if operand.owner not in inside))
 
     def is_stored(value: SSAValue) -> bool:

@@ -80,6 +80,14 @@ def _is_repeated(group: Group, op: Operation) -> bool:
     return any(x not in group.placements and reads > estimate(type_of(x).size) for x in op.results)
 
 
+def extra_store_refusal(op: Operation, users: list[Operation], users_of_operand: list[Operation]) -> str | None:
+    """An epilogue that took the squares in a norm would store them beside the tensor, which the norm needs too."""
+    is_reduced = bool(users) and all(isinstance(user, graph.ReduceOp) for user in users)
+    if is_reduced and len(set(op.operands)) == 1 and len(users_of_operand) > 1 and price(op) <= _ROUND_TRIP:
+        return "the reduction that follows computes it for less than storing it costs"
+    return None
+
+
 def loads_of(argument: SSAValue, code: kernel.FuncOp) -> float:
     """How many elements a kernel loads from an input. One that feeds vectors counts as a whole vector."""
     counts = TripCounts(code)

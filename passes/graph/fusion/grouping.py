@@ -159,6 +159,7 @@ class Grouping:
                 or cost.size_refusal(group)
                 or cost.placement_refusal(placement[1])
                 or (code and cost.scatter_refusal(group, placement, op.results[0]))
+                or (code and cost.extra_store_refusal(op, self._users(op.results[0]), self._users(inside[0])))
                 or self.order.refusal(group, op)
             )
         if self._refuse(self._source(inside[0]) or op, op, reason) or placement is None:

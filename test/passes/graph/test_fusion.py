@@ -147,3 +147,24 @@ def test_a_diagonal_far_outside_keeps_the_whole_matrix():
     x = random_array((3, 3))
     for actual in outputs(load(graph_of(lambda x: (ops.tril(x, k=2**63 - 1), ops.triu(x, k=-(2**63))), x)), x):
         assert_same(actual, x)
+
+
+def test_a_matmul_leaves_the_squares_to_the_norm_after_it():
+    x = random_array((5, 64))
+    model = load(graph := graph_of(lambda x: ops.rms_norm(x @ W + BIAS), x))
+    assert [any("rms_norm" in op for op in kernel.ops) for kernel in model.kernels] == [False, True]
+    assert_same(*outputs(model, x), *interpreted(graph, x), atol=1e-5)
+
+
+def test_layers_that_share_a_view_share_their_kernel():
+    def forward(x, y):
+        for _ in range(2):
+            x = ops.cumulative_sum(x, axis=1)
+            x = x[::-1] * y.T
+            yield x
+
+    x = random_array((9, 9))
+    model = load(graph := graph_of(lambda x, y: list(forward(x, y)), x, x))
+    assert (len(model.kernels), len({kernel.name for kernel in model.kernels})) == (4, 2)
+    for actual, expected in zip(outputs(model, x, x), interpreted(graph, x, x), strict=True):
+        assert_same(actual, expected, atol=1e-4)
