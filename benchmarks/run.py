@@ -2,6 +2,7 @@
 
 import argparse
 
+import attention
 import exported
 import llama
 import mandelbrot
@@ -20,6 +21,7 @@ SUITES = {
     "networks": networks.against_onnx_runtime,
     "matmul": matmul.against_peers,
     "copied-matmul": matmul.users_copy,
+    "attention": attention.against_pytorch,
     "mandelbrot": mandelbrot.against_numba,
     "overhead": overhead.tiny_graph,
     "warm-start": warm_start.minilm,

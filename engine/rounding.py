@@ -52,6 +52,9 @@ class Jittery(Interpreter):
             if isinstance(op, graph.ProductOp) and op.type.dtype.is_float:
                 magnitudes = self._product_of_magnitudes(op, operands)
                 error = _LONG_SUM * _epsilon(op.type.dtype.accumulator.numpy) * _magnitude(magnitudes)
+            elif isinstance(op, graph.AttentionOp):
+                (magnitudes,) = super().run(op, [*operands[:2], _magnitude(operands[2]), *operands[3:]])
+                error = _LONG_SUM * _epsilon(op.type.dtype.accumulator.numpy) * _magnitude(magnitudes)
             return [self._pushed(result, error) if _is_float(result) else result for result in results]
 
     def _product_of_magnitudes(self, op: graph.ProductOp, operands: Sequence[Array]) -> Array:

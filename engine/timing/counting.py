@@ -38,7 +38,7 @@ def _work(name: str, fusion: graph.FusionOp, formulas: _Formulas, weights: Weigh
     }
     written = [*fusion.sinks, *graph.updated_by(anchor)]
     if isinstance(anchor, graph.ProductOp):
-        shapes = [type_of(factor).shape for factor in anchor.operands]
+        shapes = [type_of(factor).shape for factor in anchor.operands[:2]]
     else:
         shapes = [fusion.get("over") if anchor is None else type_of([*anchor.results, *written][0]).shape]
     return Work(
@@ -69,6 +69,12 @@ def _needs(op: Operation, used: dict[SSAValue, Dim]) -> Iterable[tuple[SSAValue,
             return [(op.source, minimum(used[op.result], _positions_told_apart(op)))]
         case graph.MapOp() | graph.GatherOp() | graph.ConcatOp():
             return [(operand, used[op.result]) for operand in op.operands]
+        case graph.AttentionOp():
+            rows = [(x, op.least_work[1] * type_of(x).shape[-1]) for x in (op.keys, op.values)]
+            return [*rows, *((x, type_of(x).size) for x in (op.queries, *op.extras))]
+        case graph.GroupedMatmulOp():  # No more matrices are read than there are rows.
+            (groups, *matrix), rows = type_of(op.rhs).shape, op.type.shape[0]
+            return [(op.lhs, type_of(op.lhs).size), (op.rhs, minimum(groups, rows) * product(matrix))]
         case graph.WriteOp():
             return [(op.value, type_of(op.value).size)]
     return [(operand, type_of(operand).size) for operand in op.operands]
@@ -84,8 +90,14 @@ def _flops(op: Operation, used: dict[SSAValue, Dim]) -> Dim:
     match op:
         case graph.ProductOp() if op.type.dtype.is_float:
             return 2 * op.type.size * op.depth
+        case graph.AttentionOp():
+            return 2 * op.least_work[0] * (type_of(op.keys).shape[-1] + type_of(op.values).shape[-1])
         case graph.MapOp():
             return sum(map(_scalar_flops, op.block.ops)) * used[op.result]
+        case graph.SelectiveScanOp():
+            return 7 * op.type.size * type_of(op.state).shape[1]  # A decay, an update and a product for each element.
+        case graph.CausalConvOp():
+            return 2 * op.type.size * type_of(op.taps).shape[0]
         case graph.ScanOp() if op.type.dtype.is_float:
             return op.type.size
         case graph.ScatterOp() if op.type.dtype.is_float and op.combine is not None:

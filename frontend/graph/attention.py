@@ -5,6 +5,8 @@ from __future__ import annotations
 import numbers
 from typing import Any
 
+import numpy as np
+
 from ...base.errors import FusileError
 from ...ir import graph
 from ...ir.expr import maximum, minimum
@@ -26,6 +28,8 @@ def make_attention(
     **extras: TensorValue | None,
 ) -> TensorValue:
     """A `graph.attention`, whose docstring names the extra operands. Nothing is broadcast."""
+    if not isinstance(causal, numbers.Integral | np.bool_):
+        raise FusileError(f"causal must be True or False, not {causal!r}")
     if isinstance(window, numbers.Integral) and not isinstance(window, bool):
         window = int(window)
     if isinstance(scale, numbers.Real) and not isinstance(scale, bool):
@@ -86,6 +90,10 @@ def attention(
     k, v = in_shape(k, (*rows, size), "k"), in_shape(v, (*rows, v.shape[-1]), "v")
     extras = {"lengths": lengths, "offsets": offsets, "key_offsets": offsets if key_offsets is None else key_offsets}
     tensors = {name: as_tensor(x) for name, x in extras.items() if x is not None}
+    if "lengths" in tensors:
+        tensors["lengths"] = in_shape(tensors["lengths"], q.shape[:1], "lengths")
+    if key_offsets is not None:
+        tensors["key_offsets"] = in_shape(tensors["key_offsets"], tensors["offsets"].shape, "key_offsets")
     if mask is not None:
         tensors["mask"] = stretch_to(as_tensor(mask), (*q.shape[:3], k.shape[2]))
     return make_attention(q, k, v, causal=causal, window=window, scale=scale, **tensors)

@@ -14,7 +14,7 @@ from ...base.dtypes import DType
 from ...base.errors import FusileError
 from ...base.limits import MAX_TENSOR_BYTES
 from ..attributes import LiteralAttr, TensorAttr, type_of
-from ..expr import Dim, format_shape, mod
+from ..expr import Dim, floordiv, format_shape, maximum, minimum, mod, product
 from ..types import TensorType
 from .anchors import AnchorOp
 
@@ -126,6 +126,21 @@ class AttentionOp(AnchorOp):
     def op_parameters(self) -> tuple[tuple[str, Any], ...]:
         given, causal = self.get("given") or (), self.causal is not None
         return ("given", given), ("causal", causal), ("window", self.get("window")), ("scale", self.get("scale"))
+
+    @property
+    def least_work(self) -> tuple[Dim, Dim]:
+        """How many scores it needs at least, and how many keys. Where lengths come from data, shapes tell little."""
+        (*rows, _), (*held, _) = type_of(self.queries).shape, type_of(self.keys).shape
+        if set(self.get("given") or ()) - {"mask"}:
+            return product(rows), 0
+        queries, keys, window = rows[-1], held[-1], self.get("window")
+        reach = keys if window is None else minimum(keys, window)
+        # Under a causal mask, each of the queries before position `reach - 1` sees one key fewer than the next.
+        seeing = minimum(queries, keys) if self.causal or window else queries
+        short = maximum(reach - 1 - (keys - seeing), 0) if self.causal or window else 0
+        return product(rows[:-1]) * (seeing * reach - floordiv(short * (short + 1), 2)), product(
+            [*held[:-1], minimum(keys, queries + reach - 1)]
+        )
 
     def verify_(self) -> None:
         try:

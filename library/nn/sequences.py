@@ -130,12 +130,17 @@ class Attention:
         # Each sequence's slots start one later than its offset says, which leaves room for its last, partial tile.
         offsets, spare = self.offsets, int(tile > 1)
         low, high = lang.cast(0, DType.int64), lang.cast(self.batch, DType.int64)
+        start, end, in_order = lang.cast(0, DType.int64), lang.cast(self.most_queries, DType.int64), True
         while high - low > 1:
             middle = (low + high) >> 1
-            is_before = offsets[middle].astype(DType.int64) // tile + middle * spare <= slot
-            low, high = lang.select(is_before, middle, low), lang.select(is_before, high, middle)
-        first = min(max(offsets[low].astype(DType.int64), 0), self.most_queries) // tile + low * spare
-        return lang.opaque(low), lang.opaque(max(slot - first, 0) * tile)
+            offset = offsets[middle].astype(DType.int64)
+            in_order &= (start <= offset) & (offset <= end)  # Or else two sequences might write the same rows.
+            if offset // tile + middle * spare <= slot:
+                low, start = middle, offset
+            else:
+                high, end = middle, offset
+        first = max(slot - start // tile - low * spare, 0) * tile
+        return lang.opaque(low), lang.opaque(max(lang.select(in_order, first, self.most_queries), 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,6 +167,12 @@ class Sequence:
         size, count = lang.maximum(problem.page_size, 1), problem.k.shape[-4]
         page = problem.pages[self.number, key // size].astype(DType.int64)
         return lang.opaque(lang.select(_exists(page, count, "page"), page, 0)), key % size
+
+    def run_at(self, key: Any, most: Any) -> tuple[Any, Any, Any]:
+        """`page_of(key)`, and how many of the next `most` keys lie in that page."""
+        page, row = self.page_of(key)
+        row = lang.opaque(row)
+        return page, row, lang.opaque(most if self.problem.pages is None else min(most, self.problem.page_size - row))
 
     def key_at(self, key_head: Any, page: Any, row: Any) -> tuple[Any, ...]:
         """The coordinate of a row of `k` and of `v`, without the column."""

@@ -1,11 +1,18 @@
 """Attention against its definition, written out for one query at a time in float64."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
-from fusile import DType, FusileError, Graph, TensorType, dim, ops
+from fusile import CPU, DType, FusileError, Graph, TensorType, dim, ops
+from fusile.base.target import baseline_of
+from fusile.codegen.machine import host_target
+from fusile.engine.sources import import_source
 from fusile.frontend.graph.attention import make_attention
-from support import assert_same, interpreted, load, outputs, random_array
+from fusile.ir.graph import AttentionOp
+from support import assert_same, graph_of, interpreted, load, outputs, random_array
 
 TOLERANCE = {DType.float64: 1e-13, DType.float32: 3e-6, DType.float16: 2e-3, DType.bfloat16: 2e-2}
 
@@ -48,21 +55,198 @@ def tensors(batch, heads, key_heads, queries, keys, size, value_size, dtype=DTyp
     return [random_array(shape, each, seed) for seed, (shape, each) in enumerate(zip(shapes, dtypes, strict=True))]
 
 
-def dense_model(heads, key_heads, size, value_size, dtype=DType.float32, key_type=None, how=None, **options):
+def dense_graph(heads, key_heads, size, value_size, dtype=DType.float32, key_type=None, extras=None, **options):
+    """`extras` has the type of each further keyword's tensor."""
+    extras = extras or {}
     types = [
         TensorType(dtype, ["batch", heads, "queries", size]),
         TensorType(key_type or dtype, ["batch", key_heads, "keys", size]),
         TensorType(key_type or dtype, ["batch", key_heads, "keys", value_size]),
     ]
-    return load(Graph("dense", lambda q, k, v: ops.attention(q, k, v, **options), types), **(how or {}))
+
+    def forward(q, k, v, *rest):
+        return ops.attention(q, k, v, **dict(zip(extras, rest, strict=True)), **options)
+
+    return Graph("dense", forward, [*types, *extras.values()])
 
 
-def test_causal_grouped_heads_at_every_length():
-    model = dense_model(6, 2, 16, 16, causal=True)
-    lengths = [(1, 1), (1, 9), (2, 70), (5, 5), (37, 37), (20, 150), (9, 4), (0, 3), (3, 0), (1, 1100)]
+# Pairs of queries and keys, on both sides of each change of path, tile, block and part.
+LENGTHS = [
+    (1, 1),
+    (1, 9),
+    (1, 32),
+    (2, 70),
+    (5, 5),
+    (37, 37),
+    (20, 150),
+    (9, 4),
+    (3, 2),
+    (0, 3),
+    (3, 0),
+    (20, 0),
+    (1, 1100),
+]
+
+
+def check_lengths(model, heads, key_heads, size, value_size, *dtypes, lengths=LENGTHS, **options):
     for batch, (queries, keys) in [*((1 + sum(pair) % 2, pair) for pair in lengths), (0, (2, 2))]:
-        inputs = tensors(batch, 6, 2, queries, keys, 16, 16)
-        check_batch(outputs(model, *inputs)[0], *inputs, causal=True)
+        inputs = tensors(batch, heads, key_heads, queries, keys, size, value_size, *dtypes)
+        check_batch(outputs(model, *inputs)[0], *inputs, **options)
+
+
+@pytest.fixture(scope="module")
+def causal():
+    return load(dense_graph(6, 2, 16, 16, causal=True))
+
+
+def test_causal_grouped_heads_at_every_length(causal):
+    check_lengths(causal, 6, 2, 16, 16, causal=True)
+
+
+def test_large_scores_do_not_overflow_and_nan_reaches_only_the_queries_that_see_it(causal):
+    for queries in (2, 30):
+        q, k, v = tensors(1, 6, 2, queries, 70, 16, 16)
+        q, k = np.round(q * 16), np.round(k * 16)  # So the scores are exact.
+        q[0, 1, 0, 3] = k[0, 1, -1, 0] = np.nan
+        (result,) = outputs(causal, q, k, v)
+        assert np.isnan(result).all(-1).sum() == 1 + 3
+        check_batch(result, q, k, v, causal=True)
+
+
+def test_the_workspace_is_linear_in_length():
+    model, sizes = load(dense_graph(1, 1, 8, 8, causal=True), device=CPU(), verify=False), []
+    for length in (512, 8192):
+        q, k, v = tensors(1, 1, 1, length, length, 8, 8)
+        check_batch(outputs(model, q, k, v)[0][:, :, -2:], q[:, :, -2:], k, v, causal=True)
+        sizes.append(max(call.state.workspace_bytes for call in model._executable._idle))
+    assert 0 < sizes[1] <= 16 * sizes[0] < 8192 * 8192 // 16
+
+
+def test_additive_masks_and_lengths_with_odd_sizes():
+    extras = {"mask": TensorType(DType.float32, [5, "queries", "keys"]), "lengths": TensorType(DType.int32, ["batch"])}
+    graph = dense_graph(5, 1, 7, 19, extras=extras, scale=0.3)
+    model = load(graph)
+    for queries, keys in [(2, 300), (25, 150)]:
+        q, k, v = tensors(3, 5, 1, queries, keys, 7, 19)
+        mask, lengths = random_array((5, queries, keys), seed=3), np.int32([keys, 0, 77])
+        mask[:, :, :70] = mask[1, 1] = mask[3, :, 73:] = -np.inf
+        mask[2, 0] = np.finfo(np.float32).min * (np.arange(keys) != 75)
+        for number, length in enumerate(lengths):
+            k[number, :, length:] = v[number, :, length:] = np.nan
+        parts = zip(q, k, v, lengths, strict=True)
+        wanted = np.stack([expected(a, b[:, :n], c[:, :n], mask[..., :n], scale=0.3) for a, b, c, n in parts])
+        assert not wanted[:, 1, 1].any()
+        check(outputs(model, q, k, v, mask, lengths)[0], wanted)
+        check(interpreted(graph, q, k, v, mask, lengths)[0], wanted)
+
+
+def test_a_broadcast_mask_of_bools_with_a_window_in_bfloat16():
+    extras = {"mask": TensorType(DType.bool, ["batch", 1, 1, "keys"])}
+    model = load(dense_graph(2, 2, 16, 8, DType.bfloat16, extras=extras, window=100))
+    assert {kernel.name for kernel in model.kernels} == {"attention"}
+    for queries, keys in [(3, 140), (130, 260), (140, 20)]:
+        inputs = tensors(2, 2, 2, queries, keys, 16, 8, DType.bfloat16)
+        mask = np.stack([np.arange(keys) < keys // 2, random_array((keys,), DType.bool)])[:, None, None]
+        check_batch(outputs(model, *inputs, mask)[0], *inputs, mask, window=100)
+
+
+def packed_case(counts, key_counts, heads, key_heads, size, value_size, **options):
+    offsets, key_offsets = np.cumsum([0, *counts]), np.cumsum([0, *key_counts])
+    shapes = heads, key_heads, offsets[-1], key_offsets[-1], size, value_size
+    q, k, v = (x[0] for x in tensors(1, *shapes, DType.float64))
+    parts = [np.split(x, cuts[1:-1], axis=1) for x, cuts in ((q, offsets), (k, key_offsets), (v, key_offsets))]
+    wanted = np.concatenate([expected(*each, **options) for each in zip(*parts, strict=True)], axis=1)
+    return [*(x.swapaxes(0, 1) for x in (q, k, v)), offsets, key_offsets], wanted.swapaxes(0, 1)
+
+
+def test_a_packed_batch_in_float64_whose_every_size_is_symbolic():
+    def forward(q, k, v, offsets, key_offsets):
+        return ops.attention(q, k, v, offsets=offsets, key_offsets=key_offsets, causal=True, window=20)
+
+    shapes = [["tokens", "heads", "size"], ["keys", "key_heads", "size"], ["keys", "key_heads", "value_size"]]
+    types = [*(TensorType(DType.float64, shape) for shape in shapes), *[TensorType(DType.int64, ["n"])] * 2]
+    graph = Graph("packed", forward, types)
+    model = load(graph)
+    for sizes in [(3, 1, 9, 5), (2, 2, 1, 1), (4, 2, 0, 3), (2, 1, 4, 0)]:
+        inputs, wanted = packed_case([1, 0, 40, 3, 14], [50, 2, 45, 0, 9], *sizes, causal=True, window=20)
+        check(outputs(model, *inputs)[0], wanted, DType.float64)
+        check(interpreted(graph, *inputs)[0], wanted, DType.float64)
+    inputs, _ = packed_case([1, 2], [3, 3], 3, 1, 2, 2)
+    with pytest.raises(FusileError, match="attention: key_offsets must rise from 0 to the number of tokens, 6"):
+        model.execute(*inputs[:4], np.array([0, 7, 6]))
+    with pytest.raises(FusileError, match=r"3 \(heads\) query heads cannot share 2 \(key_heads\) key heads"):
+        model.execute(inputs[0], *(np.repeat(x, 2, axis=1) for x in inputs[1:3]), *inputs[3:])
+    with pytest.raises(FusileError, match="offsets are too few"):
+        model.execute(*inputs[:3], np.array([0]), np.array([0]))
+
+
+@pytest.mark.parametrize("options", [{}, {"causal": True}, {"window": 3}, {"causal": True, "window": 1, "scale": -2}])
+def test_the_reference_and_the_count_of_scores(options):
+    for queries, keys in [(1, 6), (4, 4), (3, 9), (7, 2), (2, 0)]:
+        inputs = tensors(2, 4, 2, queries, keys, 3, 5)
+        graph = graph_of(lambda q, k, v: ops.attention(q, k, v, **options), *inputs)
+        check_batch(interpreted(graph, *inputs)[0], *inputs, **options)
+        weights = expected(np.ones((1, queries, 1)), np.ones((1, keys, 1)), np.eye(keys)[None], **options)
+        (op,) = [op for op in import_source(graph).module.walk() if isinstance(op, AttentionOp)]
+        scores, seen = op.least_work[0], 2 * 4 * np.count_nonzero(weights)
+        assert scores <= seen if options == {"window": 3} else scores == seen
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda x: ops.attention(x[0], x[0], x[0]), r"needs q, k and v as \[batch, heads, length, size\]"),
+        (lambda x: ops.attention(x, x[..., :2], x), "do not fit together"),
+        (lambda x: ops.attention(x, x, x[:, :, :2]), "do not fit together"),
+        (lambda x: ops.attention(x, x[:1], x[:1]), "do not fit together"),
+        (lambda x: ops.attention(x, x[:, :2], x[:, :2]), "3 query heads cannot share 2 key heads"),
+        (lambda x: ops.attention(x, x.astype(DType.int8), x), "expected floats"),
+        (lambda x: ops.attention(x, x, x.astype(DType.float64)), "only for float64 queries"),
+        (lambda x: ops.attention(x, x, x, window=0), "the window must be a positive number"),
+        (lambda x: ops.attention(x, x, x, scale=x), "the scale must be a finite float"),
+        (lambda x: ops.attention(x, x, x, causal=x), "causal must be True or False"),
+        (lambda x: ops.attention(x, x, x, mask=np.ones((4, 3), bool)), "does not broadcast"),
+        (lambda x: ops.attention(x, x, x, mask=np.ones(4, int)), "a mask holds bools or floats"),
+        (lambda x: ops.attention(x, x, x, lengths=[1, 2, 3]), "lengths"),
+        (lambda x: ops.attention(x, x, x, lengths=[1.0, 2.0]), "lengths must be int32 or int64"),
+        (lambda x: ops.attention(x, x, x, key_offsets=[0, 2]), "key_offsets needs offsets"),
+        (lambda x: ops.attention(x[0], x[0], x[0], offsets=[0, 3], mask=True), "takes no mask"),
+        (lambda x: ops.attention(x[0], x[0], x[0], offsets=[0]), "offsets are too few"),
+    ],
+)
+def test_mistakes(build, message):
+    with pytest.raises(FusileError, match=f"attention: .*{message}"):
+        graph_of(build, random_array((2, 3, 4, 5)))
+
+
+def test_the_manual_runs():
+    manual = (Path(__file__).parents[2] / "docs/attention.md").read_text()
+    exec("\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), {})
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("sizes", "dtypes", "how"),
+    [
+        ((7, 1, 40, 24), (DType.float16, DType.float16), {"checked": True}),
+        ((4, 4, 3, 33), (DType.float32, DType.bfloat16), {"checked": True}),
+        ((8, 2, 64, 64), (DType.float64, DType.float32), {}),
+        ((100, 1, 8, 8), (DType.bfloat16, DType.float32), {}),
+        ((4, 2, 20, 12), (DType.float32, DType.float16), {"target": baseline_of(host_target())}),
+        ((4, 2, 6, 6), (DType.float64, DType.float64), {"target": baseline_of(host_target())}),
+    ],
+)
+@pytest.mark.parametrize("options", [{}, {"causal": True, "window": 40}])
+def test_other_sizes_types_and_targets(sizes, dtypes, how, options):
+    check_lengths(load(dense_graph(*sizes, *dtypes, **options), **how), *sizes, *dtypes, **options)
+
+
+@pytest.mark.long
+def test_the_thread_count_changes_nothing():
+    models = [load(dense_graph(6, 2, 16, 16, causal=True), device=CPU(), threads=threads) for threads in (1, 3)]
+    for queries, keys in [(1, 3000), (200, 200)]:
+        inputs = tensors(3, 6, 2, queries, keys, 16, 16)
+        assert_same(*(outputs(model, *inputs)[0] for model in models))
 
 
 def paged_graph(dtype=DType.float16, **options):
@@ -105,7 +289,7 @@ def paged():
 
 @pytest.mark.parametrize("page_size", [1, 5, 16, 700])
 def test_a_paged_cache_is_read_in_place_and_only_up_to_each_length(paged, page_size):
-    assert len(paged.kernels) == 1
+    assert {kernel.name for kernel in paged.kernels} == {"attention"}
     for counts, lengths in [([1], [33]), ([1, 0, 30, 2, 1], [18, 4, 71, 2, 0]), ([1, 2], [640, 3])]:
         inputs, wanted = paged_case(counts, lengths, page_size)
         check(outputs(paged, *inputs)[0], wanted)
