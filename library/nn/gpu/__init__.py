@@ -1,0 +1,1 @@
+"""Flash attention on a GPU. `flash.py` is the place to start."""

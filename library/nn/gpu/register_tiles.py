@@ -1,0 +1,75 @@
+"""Attention's two products for any dtypes. Each thread sums a small tile in registers, from tiles in shared memory."""
+
+from __future__ import annotations
+
+import math
+
+from ....base.dtypes import DType
+from ....base.limits import WARP_SIZE
+from ....frontend.lang import api as lang
+from ..sequences import Attention
+from .staging import VECTOR_BYTES, Stage, padded_tile
+from .tiling import Tiling, each, fill, padded, warps_for
+
+shared_tile = padded_tile
+
+_KEYS = 32
+_RUN = 8  # Of the narrowest elements in a vector. Loops along a row are unrolled by this, so that their loads merge.
+
+
+def tiling_for_many(problem: Attention) -> Tiling:
+    """Each thread has 4x4 scores, so it multiplies 8 times for each vector that it loads."""
+    return _tiling(problem, warps=4, warp_rows=16, across=8, most_bytes=512)
+
+
+def tiling_for_few(problem: Attention) -> Tiling:
+    """A lane for each key, and just the rows of one query."""
+    heads = max(problem.group, 1) if isinstance(problem.group, int) else 1
+    warps = warps_for(heads, 4)
+    warp_rows = min(lang.ceildiv(heads, warps), 8)
+    return _tiling(problem, warps, warp_rows, across=WARP_SIZE, most_bytes=1024 if warp_rows <= 4 else 512)
+
+
+def _tiling(problem: Attention, warps: int, warp_rows: int, across: int, most_bytes: int) -> Tiling:
+    """With `most_bytes` of each head, the tiles fit any GPU's shared memory, and the sums its registers."""
+    most, most_lanes = (size // problem.sum_type.itemsize for size in (most_bytes, VECTOR_BYTES))
+    depth, columns = padded(problem.key_size, _RUN, most), padded(problem.value_size, across, most)
+    lanes = math.gcd(columns // across, most_lanes)
+    return Tiling(warps, warp_rows, across, _KEYS, depth, columns, score_lanes=1, result_lanes=lanes)
+
+
+class Warp:
+    def __init__(self, stage: Stage, tiling: Tiling, sum_type: DType) -> None:
+        self._stage, self._tiling = stage, tiling
+        self._weights = padded_tile(sum_type, tiling.rows, tiling.keys)
+
+    def add_scores(self, scores: lang.Tile) -> None:
+        tiling, queries, keys, wide = self._tiling, self._stage.queries, self._stage.keys, scores.dtype
+
+        def query(i: lang.Index, d: lang.Index) -> lang.Scalar:
+            return queries[tiling.own_row(i), d].astype(wide)
+
+        for first in range(0, tiling.depth, _RUN):
+            for d in each(_RUN):
+                at = first + d
+                fill(
+                    scores,
+                    lambda i, j, d=at: lang.fma(query(i, d), keys[tiling.own_keys(j), d].astype(wide), scores[i, j]),
+                )
+
+    def add_values(self, sums: lang.Tile, weights: lang.Tile) -> None:
+        """A lane needs the weights of all its rows' keys, which reach it through shared memory."""
+        tiling, shared, wide = self._tiling, self._weights, sums.dtype
+        lang.copy(tiling.own_part(shared, 1), weights)
+        lang.warp_barrier()
+        lanes = lang.Layout.row_major((1, tiling.across))
+        values = self._stage.values.vectorize(tiling.result_lanes).distribute(lanes, lang.thread_idx.x % tiling.across)
+        of_step = tiling.results(wide)  # Summing each step by itself keeps long sums accurate.
+        for first in range(0, tiling.keys, 4):
+            for k in each(4):
+                at = first + k
+                fill(
+                    of_step,
+                    lambda i, j, k=at: lang.fma(shared[tiling.own_row(i), k], values[k, j].astype(wide), of_step[i, j]),
+                )
+        fill(sums, lambda i, j: sums[i, j] + of_step[i, j])
