@@ -78,7 +78,7 @@ from .frontend.graph.elementwise import (
 )
 from .frontend.graph.indexing import buffer_load, buffer_store, gather, take, take_along_axis
 from .frontend.graph.kv_cache import cached_attention, token_positions
-from .frontend.graph.linalg import matmul
+from .frontend.graph.linalg import grouped_matmul, matmul
 from .frontend.graph.nn import (
     elu,
     gelu,
@@ -105,6 +105,7 @@ from .frontend.graph.scans import cumulative_prod, cumulative_sum
 from .frontend.graph.scatters import scatter, scatter_along_axis
 from .frontend.graph.selection import compress, nonzero, repeat
 from .frontend.graph.sorting import argsort, searchsorted, sort, top_k
+from .frontend.graph.state_space import causal_conv, selective_scan
 from .frontend.graph.subgraphs import subgraph
 from .frontend.graph.token_sampling import sample
 from .frontend.graph.uniques import unique_all, unique_counts, unique_inverse, unique_values
@@ -160,6 +161,7 @@ __all__ = [
     "buffer_load",
     "buffer_store",
     "cached_attention",
+    "causal_conv",
     "ceil",
     "clip",
     "compress",
@@ -194,6 +196,7 @@ __all__ = [
     "greater",
     "greater_equal",
     "group_norm",
+    "grouped_matmul",
     "gru",
     "hard_sigmoid",
     "hard_swish",
@@ -255,6 +258,7 @@ __all__ = [
     "scatter",
     "scatter_along_axis",
     "searchsorted",
+    "selective_scan",
     "sigmoid",
     "sign",
     "signbit",

@@ -27,6 +27,7 @@ from .reference.convolution import convolve
 from .reference.kv_cache import cache_append, cache_slots
 from .reference.ordering import run_ordering
 from .reference.quantized import run_encoded
+from .reference.ragged import multiply_groups, run_state_space
 from .reference.sampling import sample
 from .scalar_ops import CastOp
 from .scalar_table import primitive_of
@@ -93,6 +94,10 @@ class Interpreter:
             case graph.MatmulOp():
                 wide = np.float64 if op.type.dtype.is_float else op.type.dtype.numpy
                 return [scalar_numpy.cast(operands[0].astype(wide) @ operands[1].astype(wide), op.type.dtype)]
+            case graph.GroupedMatmulOp():
+                return [multiply_groups(op, *operands)]
+            case graph.SelectiveScanOp() | graph.CausalConvOp():
+                return run_state_space(op, operands)
             case graph.ConvOp():
                 return [convolve(op, operands[0], operands[1], self.shape(op.type.shape))]
             case graph.AttentionOp():
@@ -104,7 +109,7 @@ class Interpreter:
             case graph.SampleOp():
                 return [sample(op, operands)]
             case graph.CacheSlotsOp():
-                return [cache_slots(op, operands, self.shape(op.type.shape)[0])]
+                return cache_slots(op, operands, self.shape(op.type.shape)[0])
             case graph.CacheAppendOp():
                 cache_append(op, operands)
                 return []

@@ -2,6 +2,7 @@
 
 from .kv_cache.append import cache_append
 from .kv_cache.slots import cache_slots
+from .linalg.grouped import grouped_matmul
 from .linalg.matmul import matmul, matmul_to_int32
 from .nn.attention import attention
 from .nn.conv import conv
@@ -11,10 +12,13 @@ from .ordering.scatter import scatter
 from .ordering.search import search
 from .ordering.sort import argsort
 from .quantization.kernels import decode, decoded_matmul
+from .state_space.causal_conv import causal_conv
+from .state_space.selective_scan import selective_scan
 
 KERNELS = {
     "matmul": matmul,
     "matmul_to_int32": matmul_to_int32,
+    "grouped_matmul": grouped_matmul,
     "conv": conv,
     "attention": attention,
     "cache_slots": cache_slots,
@@ -26,4 +30,6 @@ KERNELS = {
     "search": search,
     "decode": decode,
     "decoded_matmul": decoded_matmul,
+    "selective_scan": selective_scan,
+    "causal_conv": causal_conv,
 }

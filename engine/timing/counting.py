@@ -16,6 +16,7 @@ from ...ir.expr import Atom, Call, Dim, Expr, Symbol, leaves, minimum, product
 from ...ir.index_map import parameter
 from ...ir.scalar_table import primitive_of
 from ...ir.symbols import solve_symbols
+from ...ir.types import TensorType
 from ...passes.graph.weights import Weights
 from ..artifact import Work
 
@@ -36,16 +37,18 @@ def _work(name: str, fusion: graph.FusionOp, formulas: _Formulas, weights: Weigh
     read = {
         x: used[inner] * type_of(x).dtype.itemsize for x, inner in zip(fusion.operands, fusion.block.args, strict=True)
     }
-    written = [*fusion.sinks, *graph.updated_by(anchor)]
+    written = [type_of(x) for x in (*fusion.sinks, *graph.updated_by(anchor))]
+    if isinstance(anchor, graph.CacheAppendOp):
+        written = [TensorType(type_of(anchor.cache).dtype, (2, *type_of(anchor.keys).shape))]
     if isinstance(anchor, graph.ProductOp):
         shapes = [type_of(factor).shape for factor in anchor.operands[:2]]
     else:
-        shapes = [fusion.get("over") if anchor is None else type_of([*anchor.results, *written][0]).shape]
+        shapes = [fusion.get("over") if anchor is None else [*map(type_of, anchor.results), *written][0].shape]
     return Work(
         kernel=name,
         shapes=" @ ".join(" ".join(map(formulas, shape)) for shape in shapes),
         flops=formulas(sum(_flops(op, used) for op in fusion.block.ops)),
-        bytes=formulas(sum(read.values()) + sum(type_of(x).size * type_of(x).dtype.itemsize for x in written)),
+        bytes=formulas(sum(read.values()) + sum(x.size * x.dtype.itemsize for x in written)),
         constant_bytes=formulas(sum(size for x, size in read.items() if weights.is_constant(x))),
         arithmetic=_arithmetic(fusion).name,
         custom_op=anchor.op_name if isinstance(anchor, graph.CallOp) else "",
@@ -75,6 +78,10 @@ def _needs(op: Operation, used: dict[SSAValue, Dim]) -> Iterable[tuple[SSAValue,
         case graph.GroupedMatmulOp():  # No more matrices are read than there are rows.
             (groups, *matrix), rows = type_of(op.rhs).shape, op.type.shape[0]
             return [(op.lhs, type_of(op.lhs).size), (op.rhs, minimum(groups, rows) * product(matrix))]
+        case graph.CacheSlotsOp():
+            return [(x, type_of(x).size) for x in op.operands[1:]]
+        case graph.CacheAppendOp():
+            return [(x, type_of(x).size) for x in op.operands if x is not op.cache]
         case graph.WriteOp():
             return [(op.value, type_of(op.value).size)]
     return [(operand, type_of(operand).size) for operand in op.operands]

@@ -10,16 +10,39 @@ from ...ir import graph
 from ...ir.expr import format_shape
 from .broadcasting import agree, broadcast_shapes, stretch
 from .elementwise import NUMERIC, astype, check_kind
+from .offsets import as_offsets
 from .operation import operation
 from .primitives import add_op, as_tensor, make_view, tensor_attr
 from .value import TensorValue
-from .views import expand_dims, reshape, squeeze
+from .views import expand_dims, in_shape, reshape, squeeze
 
 
 @operation
 def matmul(x1: Any, x2: Any, /) -> TensorValue:
     """`x1 @ x2`, with NumPy's rules for vectors and for batches. 16-bit floats accumulate in float32."""
     return matrix_product(as_tensor(x1), as_tensor(x2))
+
+
+@operation
+def grouped_matmul(x: Any, weights: Any, offsets: Any) -> TensorValue:
+    """The rows `offsets[g] : offsets[g + 1]` of `x [rows, k]` times `weights[g]`, for `weights [groups, k, n]`.
+
+    The offsets must rise from 0 to `rows`. A group may be empty, and then its matrix is not read.
+    """
+    a, b = as_tensor(x), as_tensor(weights)
+    if (a.ndim, b.ndim) != (2, 3):
+        raise FusileError(f"needs x as [rows, k] and weights as [groups, k, n], but they are {a.type} and {b.type}")
+    dtype = promote(a.dtype, b.dtype)
+    check_kind(dtype, NUMERIC)
+    rows, (groups, _, columns) = a.shape[0], b.shape
+    problem = f"the inner dimensions differ: {format_shape(a.shape)} @ {format_shape(b.shape)}"
+    depth = agree(a.shape[1], b.shape[1], problem)
+    a, b = (
+        in_shape(astype(a, dtype), (rows, depth), "x"),
+        in_shape(astype(b, dtype), (groups, depth, columns), "weights"),
+    )
+    bounds = in_shape(as_offsets(offsets, rows), (groups + 1,), "offsets")
+    return add_op(graph.GroupedMatmulOp.make([a._ssa, b._ssa, bounds._ssa], [tensor_attr(dtype, (rows, columns))]))[0]
 
 
 def matrix_product(a: TensorValue, b: TensorValue, widened_to: DType | None = None) -> TensorValue:

@@ -21,12 +21,14 @@ from .control import (
 from .convolution import ConvOp, conv_type
 from .function import AssertOp, BodyOp, ConstantOp, DefaultOp, FuncOp, Function, OutputOp, function_of, functions_of
 from .fusion import FusionOp
+from .grouped import GroupedMatmulOp
 from .kv_cache import CacheAppendOp, CacheSlotsOp
 from .ordering import ArgsortOp, OrderingOp, ScanOp, ScatterOp, SearchOp
 from .primitives import ConcatOp, GatherOp, MapOp, ReduceOp, RelayoutOp, ViewOp
 from .quantized import DecodedMatmulOp, DecodeOp, EncodedOp, decoded_type
 from .queries import producer, symbols_in, updated_by, users
 from .sampling import SampleOp
+from .state_space import CausalConvOp, SelectiveScanOp, StateSpaceOp
 
 __all__ = [
     "AnchorOp",
@@ -39,6 +41,7 @@ __all__ = [
     "CacheSlotsOp",
     "CallBodyOp",
     "CallOp",
+    "CausalConvOp",
     "ConcatOp",
     "ConstantOp",
     "ControlOp",
@@ -54,6 +57,7 @@ __all__ = [
     "GatherOp",
     "Graph",
     "GraphOp",
+    "GroupedMatmulOp",
     "IfOp",
     "IndexOp",
     "MapOp",
@@ -68,7 +72,9 @@ __all__ = [
     "ScanOp",
     "ScatterOp",
     "SearchOp",
+    "SelectiveScanOp",
     "SizesOp",
+    "StateSpaceOp",
     "UpdateOp",
     "ViewOp",
     "WhileOp",
@@ -96,6 +102,7 @@ Graph = Dialect(
         DecodeOp, DecodedMatmulOp,
         AttentionOp, BodyOp, SizesOp, CallBodyOp, IfOp, WhileOp,
         ScanOp, ScatterOp, ArgsortOp, SearchOp,
+        GroupedMatmulOp, SelectiveScanOp, CausalConvOp,
         CacheSlotsOp, CacheAppendOp, SampleOp,
     ],
     [TensorAttr, BufferAttr, SizeAttr, ShapeAttr, MapAttr, MapsAttr, LiteralAttr, ConstantAttr],

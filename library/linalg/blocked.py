@@ -25,30 +25,37 @@ Panels = Callable[[Any, Any], Any]  # From a k within the slice and columns with
 
 
 def matrix_times_matrix(product: Product, tiles: Tiles) -> None:
-    row_tiles, panels = lang.ceildiv(product.rows, tiles.rows), lang.ceildiv(product.columns, tiles.columns)
-    row_blocks, column_blocks = _block_counts(product, tiles, row_tiles, panels)
-    for task in lang.parallel_range(product.batches * row_blocks * column_blocks):
-        batch, row_block, column_block = lang.unravel(task, (product.batches, row_blocks, column_blocks))
-        first_tile, tile_count = _share(row_tiles, row_blocks, row_block)
-        first_row = first_tile * tiles.rows
-        rows = lang.opaque(min(tile_count * tiles.rows, product.rows - first_row))
-        _Block(product, tiles, batch, first_row, rows, *_share(panels, column_blocks, column_block)).compute()
+    blocks = Blocks(product, tiles)
+    for task in lang.parallel_range(blocks.count):
+        blocks.compute(task)
 
 
-def _block_counts(product: Product, tiles: Tiles, row_tiles: Any, panels: Any) -> tuple[Any, Any]:
+class Blocks:
     """At least as many blocks as the caches ask for, in a number that the threads can share evenly.
 
     No sum's order depends on the blocks, so the result is the same for every thread count.
     """
-    row_blocks, column_blocks = lang.ceildiv(product.rows, tiles.block_rows), lang.ceildiv(panels, tiles.block_panels)
-    work = product.batches * product.rows * product.depth * product.columns
-    threads = min(lang.thread_count(), work // _PRODUCTS_PER_THREAD + 1)
-    strips = product.batches * row_blocks
-    if strips % threads != 0 and strips < _AMPLE_TASKS_PER_THREAD * threads:
-        column_blocks = min(lang.ceildiv(column_blocks, threads) * threads, panels)
-    if strips * column_blocks < threads:
-        row_blocks = min(lang.ceildiv(threads, max(product.batches * column_blocks, 1)), row_tiles)
-    return row_blocks, column_blocks
+
+    def __init__(self, product: Product, tiles: Tiles) -> None:
+        row_tiles, panels = lang.ceildiv(product.rows, tiles.rows), lang.ceildiv(product.columns, tiles.columns)
+        down, across = lang.ceildiv(product.rows, tiles.block_rows), lang.ceildiv(panels, tiles.block_panels)
+        work = product.batches * product.rows * product.depth * product.columns
+        threads = min(lang.thread_count(), work // _PRODUCTS_PER_THREAD + 1)
+        strips = product.batches * down
+        if strips % threads != 0 and strips < _AMPLE_TASKS_PER_THREAD * threads:
+            across = min(lang.ceildiv(across, threads) * threads, panels)
+        if strips * across < threads:
+            down = min(lang.ceildiv(threads, max(product.batches * across, 1)), row_tiles)
+        self.product, self.tiles, self.row_tiles, self.panels = product, tiles, row_tiles, panels
+        self.down, self.across, self.count = down, across, product.batches * down * across
+
+    def compute(self, number: Any) -> None:
+        product, tiles = self.product, self.tiles
+        batch, row_block, column_block = lang.unravel(number, (product.batches, self.down, self.across))
+        first_tile, tile_count = _share(self.row_tiles, self.down, row_block)
+        first_row = first_tile * tiles.rows
+        rows = lang.opaque(min(tile_count * tiles.rows, product.rows - first_row))
+        _Block(product, tiles, batch, first_row, rows, *_share(self.panels, self.across, column_block)).compute()
 
 
 def _share(total: Any, parts: Any, part: Any) -> tuple[Any, Any]:

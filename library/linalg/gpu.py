@@ -24,8 +24,7 @@ def multiply_on_gpu(product: Product) -> None:
     elif isinstance(product.rows, int) and product.rows == 1:
         _vector_times_matrix(product)
     else:
-        kernel = tensor_cores if tensor_cores.can_multiply(product) else register_tiles
-        _launch_best(kernel.multiply_block, product, kernel.tilings(product))
+        with_best_tiling(product, lambda kernel, tiling: tiling.launch(kernel, product))
 
 
 def _is_tiny(product: Product) -> bool:
@@ -33,15 +32,16 @@ def _is_tiny(product: Product) -> bool:
     return lang.upper_bound(per_row) <= _TINY_ROW or lang.upper_bound(product.rows * per_row) <= _TINY_PRODUCT
 
 
-def _launch_best(kernel: Callable[..., None], product: Product, tilings: list[Tiling]) -> None:
+def with_best_tiling(product: Product, launch: Callable[[Callable[..., None], Tiling], None]) -> None:
     """The first tiling that suits the sizes, or else the last. Each costs compile time, so at most two are built."""
-    *larger, smallest = tilings
+    kernel = tensor_cores if tensor_cores.can_multiply(product) else register_tiles
+    *larger, smallest = kernel.tilings(product)
     verdicts = [(tiling, _suits(tiling, product)) for tiling in larger]
     best, suits = next((verdict for verdict in verdicts if verdict[1] is not False), (smallest, True))
     if suits:
-        best.launch(kernel, product)
+        launch(kernel.multiply_block, best)
     else:
-        smallest.launch(kernel, product)
+        launch(kernel.multiply_block, smallest)
 
 
 def _suits(tiling: Tiling, product: Product) -> Any:

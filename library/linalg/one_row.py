@@ -21,7 +21,7 @@ def vector_times_matrix(product: Product, tiles: Tiles) -> None:
     strips = strip_count(product, tiles)
     for task in lang.parallel_range(product.batches * strips):
         batch, strip = lang.unravel(task, (product.batches, strips))
-        multiply_strip(product, tiles, product.matrices(batch), 0, strip)
+        multiply_strip(product, tiles, product.matrices(batch), strip)
 
 
 def strip_count(product: Product, tiles: Tiles) -> Any:
@@ -32,8 +32,8 @@ def _width(product: Product, tiles: Tiles) -> int:
     return _PANELS * tiles.columns if product.is_packed else _COLUMNS
 
 
-def multiply_strip(product: Product, tiles: Tiles, matrices: Matrices, row: Any, strip: Any) -> None:
-    """Some neighbouring columns of one row of the result."""
+def multiply_strip(product: Product, tiles: Tiles, matrices: Matrices, strip: Any) -> None:
+    """Some neighbouring columns of the result."""
     width = _width(product, tiles)
     first = strip * width
     columns = min(width, product.columns - first)
@@ -43,14 +43,14 @@ def multiply_strip(product: Product, tiles: Tiles, matrices: Matrices, row: Any,
     for first_k in range(0, product.depth, tiles.depth):
         ks = (first_k, min(first_k + tiles.depth, product.depth))
         if product.is_packed:
-            _add_panels(sums, matrices, row, ks, strip * _PANELS, tiles)
+            _add_panels(sums, matrices, ks, strip * _PANELS, tiles)
         else:
-            _add_rows(sums, matrices, row, ks, first, columns)
+            _add_rows(sums, matrices, ks, first, columns)
     for column in lang.vector_range(columns):
-        matrices.store(row, first + column, sums[column])
+        matrices.store(0, first + column, sums[column])
 
 
-def _add_panels(sums: lang.Ref, matrices: Matrices, row: Any, ks: Any, first_panel: Any, tiles: Tiles) -> None:
+def _add_panels(sums: lang.Ref, matrices: Matrices, ks: Any, first_panel: Any, tiles: Tiles) -> None:
     """Panels past the end repeat the last, so that no load needs a mask."""
     last = (matrices.right.shape[1] - 1) // tiles.columns
     lefts = [min(first_panel + number, last) * tiles.columns for number in lang.static_range(_PANELS)]
@@ -58,7 +58,7 @@ def _add_panels(sums: lang.Ref, matrices: Matrices, row: Any, ks: Any, first_pan
     totals = [lang.splat(0, sums.dtype, tiles.lanes) for _ in starts]
     (first_k, end), is_narrow = ks, matrices.right.dtype.itemsize < 4
     for step in range(end - first_k):
-        element = matrices.a(row, first_k + step)
+        element = matrices.a(0, first_k + step)
         if is_narrow:  # Its streams are too short for the hardware's prefetcher, so ask for the next strip's.
             for left in lefts:
                 matrices.right.prefetch(first_k + step, left + _PANELS * tiles.columns)
@@ -68,12 +68,12 @@ def _add_panels(sums: lang.Ref, matrices: Matrices, row: Any, ks: Any, first_pan
         sums[number * tiles.lanes + lang.lanes(tiles.lanes)] += total
 
 
-def _add_rows(sums: lang.Ref, matrices: Matrices, row: Any, ks: Any, first: Any, columns: Any) -> None:
+def _add_rows(sums: lang.Ref, matrices: Matrices, ks: Any, first: Any, columns: Any) -> None:
     totals = lang.local(sums.dtype, [_COLUMNS])
     for column in lang.vector_range(_COLUMNS):
         totals[column] = 0
     for k in range(*ks):
-        element = matrices.a(row, k)
+        element = matrices.a(0, k)
         for column in lang.vector_range(columns):
             totals[column] = lang.fma(element, matrices.b(k, first + column), totals[column])
     for column in lang.vector_range(_COLUMNS):

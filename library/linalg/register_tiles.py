@@ -20,8 +20,8 @@ def tilings(product: Product) -> list[Tiling]:
     return [medium, small] if is_wide else [large, medium, small]
 
 
-def multiply_block(product: Product, tiling: Tiling) -> None:
-    block = Block(product, tiling, lambda dtype, shape: lang.tile(lang.shared(dtype, shape)))
+def multiply_block(product: Product, tiling: Tiling, first_block: lang.Index = 0) -> None:
+    block = Block(product, tiling, lambda dtype, shape: lang.tile(lang.shared(dtype, shape)), first_block)
     own = block.result.vectorize(tiling.lanes).distribute(tiling.workers, lang.thread_idx.x)
     sums = Sums(own, product.sum_type, tiling.lanes, block.steps, LONGEST_SUM // tiling.depth)
     ahead = tiling.stages - 1

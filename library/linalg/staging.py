@@ -47,12 +47,25 @@ class Tiling:
         lang.launch(kernel, product, self, grid_dim=self.block_count(product), block_dim=self.threads)
 
 
-class Block:
-    """The running block's work. `memory(dtype, shape)` makes a tile of shared memory."""
+class Encoded:
+    """A right-hand matrix that cannot just be copied, such as quantized weights."""
 
-    def __init__(self, product: Product, tiling: Tiling, memory: Callable[[DType, list[int]], lang.Tile]) -> None:
+    def decode_into(self, stage: lang.Tile, step: Any, tile: Any) -> None:
+        """With all the block's threads, fill a stage with a step's slice of one tile of columns."""
+        raise NotImplementedError
+
+
+class Block:
+    """The running block's work. `memory(dtype, shape)` makes a tile of shared memory.
+
+    The product's blocks are those from number `first` on.
+    """
+
+    def __init__(
+        self, product: Product, tiling: Tiling, memory: Callable[[DType, list[int]], lang.Tile], first: Any = 0
+    ) -> None:
         self.tiling = tiling
-        batch, self._row, self._column = _place_of_block(product, tiling)
+        batch, self._row, self._column = _place_of_block(product, tiling, lang.block_idx.x - first)
         matrices = product.matrices(batch)
         self._a, self._b = matrices.left, matrices.right
         self.result = lang.tile(matrices.result, (tiling.rows, tiling.columns), (self._row, self._column))
@@ -74,7 +87,10 @@ class Block:
         if step < self.steps:
             a, b = self.slices(step)
             self._copy(a, lang.tile(self._a, (tiling.rows, tiling.depth), (self._row, step)))
-            self._copy(b, lang.tile(self._b, (tiling.depth, tiling.columns), (step, self._column)))
+            if isinstance(self._b, Encoded):
+                self._b.decode_into(b, step, self._column)
+            else:
+                self._copy(b, lang.tile(self._b, (tiling.depth, tiling.columns), (step, self._column)))
         lang.intrinsics.commit_copies()
 
     def wait(self) -> None:
@@ -89,10 +105,10 @@ class Block:
         lang.intrinsics.copy_async(stage, source, lang.Layout.row_major((self.tiling.threads // across, across)))
 
 
-def _place_of_block(product: Product, tiling: Tiling) -> tuple[Any, Any, Any]:
+def _place_of_block(product: Product, tiling: Tiling, block: Any) -> tuple[Any, Any, Any]:
     """The batch, and the tile's row and column among tiles."""
     down, across = tiling.tile_counts(product)
-    batch, number = map(lang.opaque, lang.unravel(lang.block_idx.x, (product.batches, down * across)))
+    batch, number = map(lang.opaque, lang.unravel(block, (product.batches, down * across)))
     band, in_band = divmod(number, _BAND * across)
     height = lang.opaque(max(min(_BAND, down - band * _BAND), 1))
     column, row = lang.unravel(lang.opaque(in_band), (across, height))

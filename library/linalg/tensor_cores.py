@@ -40,8 +40,8 @@ def tilings(product: Product) -> list[Tiling]:
     return smaller if is_misaligned else [tiling(128, 256, (2, 4), _LONGEST_SUM), *smaller]
 
 
-def multiply_block(product: Product, tiling: Tiling) -> None:
-    block, warp = Block(product, tiling, _swizzled_shared), _Warp(tiling)
+def multiply_block(product: Product, tiling: Tiling, first_block: lang.Index = 0) -> None:
+    block, warp = Block(product, tiling, _swizzled_shared, first_block), _Warp(tiling)
     own = block.result.tile(warp.shape, warp.at).vectorize(2).distribute(_LANES_OVER_PAIRS, lang.thread_idx.x % _WARP)
     sums = Sums(own, DType.float32, 2, block.steps, None if tiling.most_depth else _LONGEST_SUM // tiling.depth)
     for early in range(tiling.stages - 1):

@@ -60,6 +60,8 @@ class _Narrower:
             op.result.replace_all_uses_with(wide := insert_before(op, _widening(rows)))
             if op.result in self.constant:
                 self.constant.add(wide)
+        elif isinstance(op, graph.GroupedMatmulOp):
+            op.operands[1] = self.narrow.get(op.rhs, op.rhs)
         elif isinstance(op, graph.MatmulOp):
             # With more columns, the kernel would widen each element of a left-hand weight many times.
             number = 0 if op.type.shape[-1] == 1 and op.rhs not in self.narrow else 1

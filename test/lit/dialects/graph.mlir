@@ -38,12 +38,20 @@ builtin.module {
   graph.func "decode" inputs ["cache", "new", "offsets", "pages", "layer", "logits", "key"] outputs ["drawn"] (%cache: !graph.buffer<[3, 2, p, 2, 16, 8], f16>, %new: !graph.tensor<[n, 2, 8], f32>, %offsets: !graph.tensor<[b + 1], i32>, %pages: !graph.tensor<[b, 4], i64>, %layer: !graph.tensor<[], i64>, %logits: !graph.tensor<[b, 100], f32>, %key: !graph.tensor<[b], ui64>) {
     %pool = graph.view %layer (d0, d1) -> () : !graph.tensor<[p, 16], i64>
     %counts = graph.view %pages (d0) -> (d0, 0) : !graph.tensor<[b], i64>
-    %plain = graph.cache_slots %pool offsets %offsets lengths %counts : !graph.tensor<[n, 2], i64>
-    %slots = graph.cache_slots %pool offsets %offsets lengths %counts pages %pages : !graph.tensor<[n, 2], i64>
+    %plain, %ends = graph.cache_slots %pool offsets %offsets lengths %counts : !graph.tensor<[n, 2], i64>, !graph.tensor<[b], i64>
+    %slots, %totals = graph.cache_slots %pool offsets %offsets lengths %counts pages %pages : !graph.tensor<[n, 2], i64>, !graph.tensor<[b], i64>
     graph.cache_append %new, %new into %cache layer %layer at %slots
     %setting = graph.view %logits (d0) -> (d0, 0) : !graph.tensor<[b], f32>
     %drawn = graph.sample %logits key %key temperature %setting top_k %counts top_p %setting : !graph.tensor<[b], i64>
     graph.output %drawn
+  }
+  graph.func "ragged" inputs ["x", "offsets", "b", "state", "experts"] outputs ["y"] (%x: !graph.tensor<[n, 8], f32>, %offsets: !graph.tensor<[3], i32>, %b: !graph.tensor<[n, 4], f32>, %state: !graph.tensor<[2, 4, 8], f32>, %experts: !graph.tensor<[2, 8, 8], bf16>) {
+    %a = graph.view %state (d0, d1) -> (0, d0, d1) : !graph.tensor<[4, 8], f32>
+    %taps = graph.view %a (d0, d1) -> (0, d1) : !graph.tensor<[5, 8], f32>
+    %dense, %kept = graph.causal_conv %state, %taps from %state : !graph.tensor<[2, 4, 8], f32>, !graph.tensor<[2, 4, 8], f32>
+    %scanned, %final = graph.selective_scan %x, %x, %a, %b, %b from %kept offsets %offsets : !graph.tensor<[n, 8], f32>, !graph.tensor<[2, 4, 8], f32>
+    %y = graph.grouped_matmul %scanned, %experts offsets %offsets : !graph.tensor<[n, 8], f32>
+    graph.output %y
   }
   graph.func "state" inputs ["cache"] outputs ["first"] (%cache: !graph.buffer<[8], i32>) {
     %old = graph.read %cache : !graph.tensor<[8], i32>

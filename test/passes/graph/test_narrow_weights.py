@@ -55,7 +55,7 @@ def test_tables_joined_weights_and_matrices_times_vectors():
     assert_close(tall, other, x)
 
 
-@pytest.mark.parametrize("dtypes", [(BF16, BF16), (BF16, F32)], ids=["all narrow", "one wide"])
+@pytest.mark.parametrize("dtypes", [(BF16, BF16), pytest.param((BF16, F32), marks=pytest.mark.long)], ids=str)
 def test_subgraphs_and_branches(dtypes):
     first, second = (random_array((32, 32), dtype, seed) for seed, dtype in enumerate(dtypes))
     layer = ops.subgraph(lambda x, w: x @ w.T)

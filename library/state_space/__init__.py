@@ -1,0 +1,1 @@
+"""The kernels of state-space models such as Mamba."""
