@@ -16,9 +16,9 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array, aligned_zeros, densified, is_dense
-from .limits import ALIGNMENT
+from .arrays import Array, densified, is_dense
 from .mapped_file import MappedFile
+from .weight_memory import weight_copy
 
 _held: weakref.WeakValueDictionary[str, Array] = weakref.WeakValueDictionary()
 _lock = threading.Lock()
@@ -52,9 +52,27 @@ class Deferred:
         deferred.files.add(file)
         return deferred
 
+    @staticmethod
+    def copy_of(array: Array) -> Deferred:
+        deferred = Deferred(digest_of(array), array.dtype, array.shape, lambda: copy)
+        copy = hold(deferred.key, weight_copy(array))
+        return deferred
+
     def check_files(self) -> None:
         for file in self.files:
             file.check_unchanged()
+
+
+def derive(
+    recipe: object,
+    dtype: np.dtype[Any],
+    shape: Sequence[int],
+    compute: Callable[..., Array],
+    operands: Sequence[Array | Deferred],
+) -> Array | Deferred:
+    """`compute(*operands)`: deferred if an operand is, and otherwise now."""
+    is_deferred = any(isinstance(operand, Deferred) for operand in operands)
+    return Deferred(recipe, dtype, shape, compute, operands) if is_deferred else compute(*operands)
 
 
 def digest_of(array: Array | Deferred) -> str:
@@ -85,7 +103,7 @@ def materialize(wanted: Sequence[Array | Deferred]) -> list[Array]:
     """Dense arrays. Each step runs once, and its result is dropped as soon as nothing needs it."""
     results = {each.key for each in wanted if isinstance(each, Deferred)}
     values: dict[str, Array] = {}
-    steps = _steps(wanted, values)
+    steps = _steps(sorted(wanted, key=lambda x: x.size), values)  # The largest intermediates come while little is held.
     uses = Counter(x.key for step in steps for x in step.operands if isinstance(x, Deferred))
     for step in steps:
         step.check_files()  # A page past the end of a file that was cut short cannot be read.
@@ -100,9 +118,9 @@ def materialize(wanted: Sequence[Array | Deferred]) -> list[Array]:
 
 
 def _steps(wanted: Iterable[Array | Deferred], known: dict[str, Array]) -> list[Deferred]:
-    """What must be computed, each after its operands. What is held already goes in `known`."""
+    """What must be computed, last wanted first, each after its operands. What is held goes in `known`."""
     steps: dict[str, Deferred] = {}
-    pending = [(each, False) for each in wanted][::-1]
+    pending = [(each, False) for each in wanted]
     while pending:
         step, is_ready = pending.pop()
         if not isinstance(step, Deferred) or step.key in steps or step.key in known:
@@ -120,17 +138,8 @@ def _steps(wanted: Iterable[Array | Deferred], known: dict[str, Array]) -> list[
 def _kept(step: Deferred, array: Array) -> Array:
     """A dense view of a file stays one. Anything else gets memory of its own, and the file's pages are let go."""
     if not (is_dense(array) and MappedFile.place_of(array)):
-        if not _fills_its_memory(array):
-            array, source = aligned_zeros(step.shape, step.dtype), array
-            array[...] = source
+        array = weight_copy(array)
         for file in step.files:
             file.release_pages()
         step.check_files()
     return hold(step.key, array.view())
-
-
-def _fills_its_memory(array: Array) -> bool:
-    """As the result of `aligned_zeros` does. A part of a larger array would keep all of that alive."""
-    owner = array.base
-    is_whole = isinstance(owner, np.ndarray) and owner.flags.owndata and owner.nbytes <= array.nbytes + ALIGNMENT
-    return is_whole and is_dense(array) and array.ctypes.data % ALIGNMENT == 0

@@ -80,15 +80,16 @@ def _from_known_keys(kind: type[T], found: dict[str, Any]) -> T:
 
 
 class Weights:
-    """Arrays laid out one after another behind a header, each on a cache line."""
+    """Arrays laid out one after another behind a header, each on a cache line. A repeated one is there once."""
 
     def __init__(self, arrays: Sequence[Array]) -> None:
-        self._arrays = arrays
-        self.offsets: list[int] = []
+        self._arrays = {id(array): array for array in arrays}.values()
+        offsets: dict[int, int] = {}
         self.size = WEIGHTS_HEADER.size
-        for array in arrays:
-            self.offsets.append(self.size)
+        for array in self._arrays:
+            offsets[id(array)] = self.size
             self.size += array.nbytes + -array.nbytes % ALIGNMENT
+        self.offsets = [offsets[id(array)] for array in arrays]
         fingerprint = hashlib.sha256()
         for piece in self._body():
             fingerprint.update(piece)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ..base.arrays import Array, aligned_zeros
-from ..base.deferred import Deferred, materialize
+from ..base.deferred import Deferred, derive, materialize
 from ..base.errors import FusileError
 from ..base.limits import MAX_INLINE_ELEMENTS
 from .layout import Layout
@@ -27,7 +28,7 @@ class Constant:
 
     @staticmethod
     def of(array: Array | Deferred, name: str) -> Constant:
-        return Constant(array, name) if array.size > MAX_INLINE_ELEMENTS else Constant(materialize([array])[0])
+        return Constant(array, name) if array.size > MAX_INLINE_ELEMENTS else Constant(materialize([array])[0].copy())
 
     def _identity(self) -> object:
         return self.name if self.name is not None else (self.storage.dtype.kind, self.storage.tobytes())
@@ -59,19 +60,37 @@ class Constant:
         padded = _by_digit(self.storage.reshape(-1), tensor_type.layout).reshape(tensor_type.padded_shape)  # type: ignore
         return padded[tuple(map(slice, shape))]
 
+    def deferred_elements(self, tensor_type: TensorType) -> Array | Deferred:
+        """Like `elements`, but no file is read yet."""
+        shape, layout = static_shape(tensor_type), tensor_type.layout
+        if layout is None and self.contents.shape == shape:
+            return self.contents
+        recipe, dtype = ("unpack", str(layout)), tensor_type.dtype.numpy
+        return derive(recipe, dtype, shape, lambda flat: Constant(flat).elements(tensor_type), [self.contents])
+
 
 def static_shape(tensor_type: TensorType) -> tuple[int, ...]:
     return tuple(map(int, tensor_type.shape))
 
 
+def packed(elements: Array | Deferred, layout: Layout) -> Array | Deferred:
+    """Like `pack`, but no file is read yet."""
+    return derive(("pack", str(layout)), elements.dtype, [int(layout.size)], partial(pack, layout=layout), [elements])
+
+
 def pack(elements: Array, layout: Layout) -> Array:
     """The flat storage of `elements` under `layout`, with zeros in the padding."""
+    bits = elements.view(f"u{elements.itemsize}")
     padding = [(0, int(extent) - size) for extent, size in zip(layout.extents, elements.shape, strict=True)]
-    padded = np.pad(elements, padding) if any(after for _, after in padding) else elements
-    storage = aligned_zeros((int(layout.size),), elements.dtype)
+    padded = np.pad(bits, padding) if any(after for _, after in padding) else bits
+    storage = aligned_zeros((int(layout.size),), bits.dtype)
     digits = _by_digit(storage, layout)
-    digits[...] = padded.reshape(digits.shape)
-    return storage
+    target, source = digits.squeeze(), padded.reshape(digits.shape).squeeze()
+    is_run = target.ndim and target.strides[-1] == source.strides[-1] == bits.itemsize
+    if is_run and (run := target.shape[-1] * bits.itemsize) in (2, 4, 8):  # NumPy is slow over so short an inner loop.
+        target, source = target.view(f"u{run}"), source.view(f"u{run}")
+    target[...] = source
+    return storage.view(elements.dtype)
 
 
 def _by_digit(storage: Array, layout: Layout) -> Array:

@@ -1,1 +1,1 @@
-"""The compile cache. `lookup.py` is the way in, and only `ir_digest.py` and `compiling.py` import the compiler."""
+"""The compile cache. `lookup.py` is the way in, and only `compiling.py` imports the compiler."""

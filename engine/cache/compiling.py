@@ -17,6 +17,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ...ir import graph, kernel
+from ...ir.digest import NoDigest, Spelling, ir_digest
 from ...passes.graph.select_kernels import SelectKernels
 from ...passes.pipeline import OPTIONAL_PASSES, default_pipeline, with_checks
 from ..artifact import Artifact
@@ -24,7 +25,6 @@ from ..loading import build_artifact
 from ..pass_runner import passes_in
 from ..sources import Source, import_source
 from .digests import key_of
-from .ir_digest import NoDigest, Spelling, ir_digest
 from .lookup import Request, find, keep
 from .model_files import ModelFiles
 from .store import Store

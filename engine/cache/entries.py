@@ -10,15 +10,18 @@ from typing import Any
 import numpy as np
 
 from ...base.arrays import Array, densified
+from ...base.deferred import keys_by_id
 from ...base.dtypes import DType
 from ...base.limits import ALIGNMENT
 from ...base.target import Target
 from ..artifact import Artifact
-from .store import Piece
+from .store import Piece, Store
+from .weights import find_weight, reference_to
 
 
-def encode(artifact: Artifact) -> list[Piece]:
-    """The target is left out, since it is part of the key."""
+def encode(artifact: Artifact) -> tuple[list[Piece], dict[str, list[Piece]]]:
+    """Its entry, and the entries of its shared weights by key. The target is left out, since it is part of the key."""
+    shared, weights = keys_by_id(), dict[str, list[Piece]]()
     blobs: list[Piece] = []
     end = 0
 
@@ -43,6 +46,8 @@ def encode(artifact: Artifact) -> list[Piece]:
                 return {"target": None}
             case bytes():
                 return {"bytes": span_of(value)}
+            case np.ndarray() if id(value) in shared:
+                return {"weight": reference_to(shared[id(value)], value, weights)}
             case np.ndarray():
                 span = span_of(densified(value).reshape(-1).view(np.uint8).data)
                 return {"array": [span, DType.of(value.dtype).name, value.shape]}
@@ -51,11 +56,11 @@ def encode(artifact: Artifact) -> list[Piece]:
 
     table = json.dumps(described(artifact)).encode()
     table += b" " * (-(8 + len(table)) % ALIGNMENT)
-    return [len(table).to_bytes(8, "little"), table, *blobs]
+    return [len(table).to_bytes(8, "little"), table, *blobs], weights
 
 
-def decode(content: Array, target: Target) -> Artifact:
-    """The arrays are views of `content`."""
+def decode(content: Array, target: Target, store: Store) -> Artifact:
+    """The arrays are views of `content`, but for shared weights."""
     table_end = 8 + int.from_bytes(content[:8].tobytes(), "little")
     blobs = content[table_end:]
 
@@ -70,6 +75,8 @@ def decode(content: Array, target: Target) -> Artifact:
                 return target
             case "bytes":
                 return blobs[slice(*value)].tobytes()
+            case "weight":
+                return find_weight(store, *value)
             case "array":
                 span, dtype, shape = value
                 return blobs[slice(*span)].view(DType[dtype].numpy).reshape(shape)

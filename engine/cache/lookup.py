@@ -20,6 +20,7 @@ from .entries import decode, encode
 from .model_files import ModelFiles
 from .store import Store
 from .versions import is_unchanged
+from .weights import WeightIsGone
 
 
 @dataclass(frozen=True)
@@ -72,9 +73,13 @@ def artifact_for(request: Request) -> Artifact:
 
 def find(store: Store, key: str | None, target: Target) -> Artifact | None:
     content = None if key is None else store.read(key)
-    return None if content is None else decode(content, target)
+    try:
+        return None if content is None else decode(content, target, store)
+    except WeightIsGone:
+        return None
 
 
 def keep(store: Store, key: str | None, artifact: Artifact) -> None:
     if key is not None and is_unchanged():
-        store.write(key, encode(artifact))
+        entry, weights = encode(artifact)
+        store.write(key, entry, needs=weights)

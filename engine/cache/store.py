@@ -13,7 +13,7 @@ import re
 import stat
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -72,14 +72,24 @@ class Store:
         except (OSError, ValueError, MemoryError):
             return None
 
-    def write(self, key: str, pieces: Sequence[Piece]) -> None:
-        """There is no `fsync`: what a power cut tears, the checksum finds."""
-        if sum(map(len, pieces)) + _CHECKSUM_BYTES > self.limit:
+    def write(self, key: str, pieces: Sequence[Piece], needs: Mapping[str, Sequence[Piece]] = {}) -> None:
+        """`needs` are entries that this one is useless without, and that others may have brought already."""
+        sizes = [sum(map(len, entry)) + _CHECKSUM_BYTES for entry in (*needs.values(), pieces)]
+        if sum(sizes) > self.limit or len(sizes) > _MOST_ENTRIES:
             return
-        partial = self._path(f"{key}.{os.urandom(8).hex()}.partial")
-        try:
+        with contextlib.suppress(OSError):
             os.makedirs(self.folder, 0o700, exist_ok=True)
             self._remove_leftovers()
+            for other, content in needs.items():
+                if self.read(other) is None:
+                    self._put(other, content)
+            self._put(key, pieces)
+        self._evict()
+
+    def _put(self, key: str, pieces: Sequence[Piece]) -> None:
+        """There is no `fsync`: what a power cut tears, the checksum finds."""
+        partial = self._path(f"{key}.{os.urandom(8).hex()}.partial")
+        try:
             with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
                 with contextlib.suppress(OSError):  # Some network file systems have no locks.
                     fcntl.flock(file, fcntl.LOCK_EX)
@@ -87,9 +97,6 @@ class Store:
                 file.flush()
                 _mark_used(file.fileno())
                 os.replace(partial, self._path(key))
-            self._evict()
-        except OSError:
-            pass
         finally:
             _remove(partial)
 

@@ -14,6 +14,7 @@ from ...base.deferred import Deferred, materialize
 from ...base.dtypes import DType
 from ...base.encodings import Encoding
 from ...base.errors import FusileError, suggest
+from .groups import blocks_of_groups
 
 if TYPE_CHECKING:
     from ..graph.value import TensorValue
@@ -34,6 +35,26 @@ class Weight:
         self.shape: tuple[int, ...] = stored.shape
         if encoding:
             self.shape = (*stored.shape[:-1], Encoding.named(encoding).elements_in(stored.shape[-1]))
+
+    @staticmethod
+    def from_numpy(array: Any, name: str = "weight") -> Weight:
+        """A copy of an array, which graphs share as they do a weight from a file."""
+        if not isinstance(array, np.ndarray):
+            raise FusileError(f"the weight {name!r} must be a NumPy array, not a {type(array).__name__}")
+        return Weight(name, Deferred.copy_of(array.astype(DType.of(array.dtype).numpy, copy=False)))
+
+    @staticmethod
+    def from_codes(codes: Any, scales: Any, zero_points: Any, *, bits: int, name: str = "weight") -> Weight:
+        """The quantized weight `(codes - zero_points) * scales`, with a scale for each group of a row's codes.
+
+        `codes` are integers `[..., k]`, from 0 to 15 or from -128 to 127 for 4 or 8 `bits`. `scales` are
+        `[..., groups]`, and the integer `zero_points` broadcast to that.
+        """
+        try:
+            blocks, encoding = blocks_of_groups(np.asarray(codes), np.asarray(scales), np.asarray(zero_points), bits)
+        except (FusileError, ValueError) as error:
+            raise FusileError(f"cannot make the weight {name!r}: {error}") from None
+        return Weight(name, Deferred.copy_of(blocks), encoding.name)
 
     def __repr__(self) -> str:
         return f"<Weight {self.name!r} {self.encoding or self.dtype}{list(self.shape)}>"

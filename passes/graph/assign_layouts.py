@@ -10,15 +10,13 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from ...ir import graph, kernel
-from ...ir.attributes import TensorAttr, type_of
-from ...ir.constants import pack
-from ...ir.structure import erase, remove_unused, replace
-from ...ir.types import TensorType
-from .editing import ConstantMaker, insert_before
+from ...ir.attributes import type_of
+from ...ir.structure import remove_unused, replace
+from .layouts import Layouts
 from .weights import Weights
 
 
@@ -27,23 +25,18 @@ class AssignLayouts(ModulePass):
     name = "assign-layouts"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        maker = ConstantMaker(op)
+        layouts = Layouts(op)
         for function in graph.functions_of(op):
-            made: dict[tuple[SSAValue, TensorType], SSAValue] = {}
             for anchor in [inner for inner in function.block.ops if isinstance(inner, graph.AnchorOp)]:
                 arguments = kernel.kernel_named(op, anchor.get("kernel")).block.args[len(anchor.results) :]
-                for number, (operand, wanted) in enumerate(zip(anchor.operands, map(type_of, arguments), strict=True)):
-                    if type_of(operand) == wanted:
-                        continue
-                    if (operand, wanted) not in made:
-                        made[operand, wanted] = insert_before(anchor, _in_layout(operand, wanted, maker))
-                    anchor.operands[number] = made[operand, wanted]
-                    if operand.first_use is None and isinstance(operand.owner, graph.ConstantOp):
-                        erase(operand.owner)
-        _pack_weights(op, maker)
+                for number, argument in enumerate(arguments):
+                    layouts.give(anchor, number, type_of(argument))
+        layouts.finish()
+        _pack_weights(op, layouts)
+        layouts.finish()
 
 
-def _pack_weights(module: ModuleOp, maker: ConstantMaker) -> None:
+def _pack_weights(module: ModuleOp, layouts: Layouts) -> None:
     """A subgraph's weights are packed where they are constants: at its calls."""
     weights = Weights(module)
 
@@ -51,17 +44,7 @@ def _pack_weights(module: ModuleOp, maker: ConstantMaker) -> None:
         return [op for op in function.block.ops if isinstance(op, graph.RelayoutOp) and weights.is_constant(op.source)]
 
     for function in graph.functions_of(module) if weights.hoist(relayouts) else ():
-        made: dict[tuple[SSAValue, Attribute], SSAValue] = {}
         for op in relayouts(function):
-            if (key := (op.operands[0], op.result_types[0])) not in made:
-                made[key] = insert_before(op, _in_layout(op.operands[0], type_of(op.results[0]), maker))
-            replace(op, [made[key]])
+            layouts.give(op, 0, type_of(op.results[0]))
+            replace(op, [op.operands[0]])
         remove_unused(function)
-
-
-def _in_layout(tensor: SSAValue, wanted: TensorType, maker: ConstantMaker) -> graph.GraphOp:
-    source = tensor.owner
-    if isinstance(source, graph.ConstantOp) and source.data.data.array is not None and wanted.layout is not None:
-        storage = pack(source.data.data.elements(source.type), wanted.layout)
-        return maker.make(storage, wanted, f"{source.data.data.name or 'constant'}.packed")
-    return graph.RelayoutOp.make([tensor], [TensorAttr.new(wanted)])

@@ -25,7 +25,7 @@ from ...ir.expr import linear_in, mod, product
 from ...ir.index_map import parameter
 from ...ir.layout import Layout
 from ...ir.types import TensorType
-from .editing import insert_before
+from .layouts import Layouts
 
 _ANY_LAYOUT = graph.MapOp | graph.ViewOp | graph.ConcatOp | graph.GatherOp | graph.ReduceOp | graph.RelayoutOp
 
@@ -52,8 +52,11 @@ class BlockChannels(ModulePass):
             title: {number: _Blocks(axis, size) for number, axis, size in code.get("blocks") or ()}
             for title, code in kernel.kernels_of(op).items()
         }
-        for function in graph.functions_of(op) if any(hints.values()) else ():
-            _Assignment(hints).run(function)
+        if any(hints.values()):
+            layouts = Layouts(op)
+            for function in graph.functions_of(op):
+                _Assignment(hints).run(function, layouts)
+            layouts.finish()
 
 
 class _Assignment:
@@ -61,21 +64,17 @@ class _Assignment:
         self._hints = hints
         self._wanted: dict[SSAValue, _Blocks] = {}
 
-    def run(self, function: graph.Function) -> None:
+    def run(self, function: graph.Function, layouts: Layouts) -> None:
         ops = list(function.block.ops)
         for op in reversed(ops):
             self._pass_back(op)
             for result in op.results:
                 if (blocks := self._wanted.get(result)) and self._can_store_blocks(result, blocks):
                     Rewriter.replace_value_with_new_type(result, TensorAttr.new(blocks.applied_to(type_of(result))))
-        copies: dict[tuple[SSAValue, _Blocks], SSAValue] = {}
         for op in ops:
             for number, operand in enumerate(op.operands):
                 if (blocks := self._hint(op, len(op.results) + number)) and not _lies_in(operand, blocks):
-                    if (operand, blocks) not in copies:
-                        blocked = TensorAttr.new(blocks.applied_to(type_of(operand)))
-                        copies[operand, blocks] = insert_before(op, graph.RelayoutOp.make([operand], [blocked]))
-                    op.operands[number] = copies[operand, blocks]
+                    layouts.give(op, number, blocks.applied_to(type_of(operand)))
 
     def _hint(self, op: Operation, argument: int) -> _Blocks | None:
         return self._hints.get(op.get("kernel"), {}).get(argument) if isinstance(op, graph.AnchorOp) else None

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...base.arrays import Array
+from ...base.deferred import Deferred
 from ...ir import graph
 from ...ir.attributes import TensorAttr, scalar_type, type_of
 from ...ir.builder import Builder, Scalar
@@ -51,10 +52,19 @@ class ConstantMaker:
 
     def __init__(self, module: ModuleOp) -> None:
         self._names = constant_names(module)
+        self._deferred: dict[str, Constant] = {}
 
-    def make(self, storage: Array, result: TensorType, stem: str) -> graph.ConstantOp:
+    def make(self, storage: Array | Deferred, result: TensorType, stem: str) -> graph.ConstantOp:
+        """What is made from the same weights in the same way is the same constant."""
+        if not isinstance(storage, Deferred):
+            data = Constant.of(storage, self._unused_name(stem))
+        elif (data := self._deferred.get(storage.key)) is None:
+            data = self._deferred[storage.key] = Constant.of(storage, self._unused_name(stem))
+        return graph.ConstantOp.make([], [TensorAttr.new(result)], data=data)
+
+    def _unused_name(self, stem: str) -> str:
         name = stem
         while name in self._names:
             name = f"{stem}.{len(self._names)}" if name == stem else f"{name}'"
         self._names.add(name)
-        return graph.ConstantOp.make([], [TensorAttr.new(result)], data=Constant.of(storage, name))
+        return name

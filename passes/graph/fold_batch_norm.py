@@ -22,6 +22,7 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ...base.arrays import Array, aligned_zeros
+from ...base.deferred import Deferred
 from ...base.dtypes import DType
 from ...ir import graph
 from ...ir.attributes import type_of
@@ -65,8 +66,7 @@ def _fold(conv: graph.ConvOp, maker: ConstantMaker) -> None:
     if end is None:
         return
     last, scale, shift = end
-    scaled, bias = aligned_zeros(weights.shape, dtype.numpy), aligned_zeros(shift.shape, dtype.numpy)
-    np.multiply(weights, scale.reshape(-1, *[1] * (weights.ndim - 1)), out=scaled, casting="same_kind")
+    scaled, bias = _scaled(weights, scale), aligned_zeros(shift.shape, dtype.numpy)
     bias[...] = shift
     tiny = np.finfo(dtype.numpy).tiny
     if (
@@ -74,11 +74,20 @@ def _fold(conv: graph.ConvOp, maker: ConstantMaker) -> None:
         or ((abs(scaled) < tiny) > (abs(weights) < tiny)).any()
     ):
         return
+    source = conv.weights.owner
+    assert isinstance(source, graph.ConstantOp)
+    if isinstance(unscaled := source.data.data.deferred_elements(source.type), Deferred):  # Other graphs may share it.
+        scaled = Deferred("scale channels", dtype.numpy, weights.shape, _scaled, [unscaled, scale])
     conv.operands[1] = insert_before(conv, maker.make(scaled, type_of(conv.weights), "scaled"))
     biases = insert_before(last, maker.make(bias, TensorType(dtype, bias.shape), "shifted"))
     spread = graph.ViewOp.make([biases], conv.result_types, map=IndexMap(conv.type.rank, (parameter(1).expr,)))
     add = new_map([conv.result, insert_before(last, spread)], conv.type, lambda _, pair: pair[0] + pair[1])
     last.result.replace_all_uses_with(insert_before(last, add))
+
+
+def _scaled(weights: Array, scale: Array) -> Array:
+    scaled = aligned_zeros(weights.shape, weights.dtype)
+    return np.multiply(weights, scale.reshape(-1, *[1] * (weights.ndim - 1)), out=scaled, casting="same_kind")
 
 
 def _until_one_is_undone(steps: list[_Step]) -> list[_Step]:

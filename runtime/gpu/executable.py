@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from ...base.abi import ENTRY_POINT, SERVICES_VERSION, CallState, Services, TensorDescriptor
-from ...base.arrays import Array, densified
+from ...base.arrays import Array
 from ...base.dtypes import DType
 from ...base.errors import FusileError
 from ...base.limits import GPU_SCRATCH_THREADS, MAX_RANK
@@ -151,8 +151,8 @@ class GpuExecutable:
             self._module = Module(gpu, code.ptx)
             handles = [gpu.driver.function(self._module.handle, name).handle for name in code.entry_names]
         self.function_table = (ctypes.c_void_p * len(handles))(*handles)
-        self._constants = [gpu.upload(densified(array), gpu.stream) for array in constants]
-        self.constant_table = (ctypes.c_void_p * len(constants))(*(each.block.address for each in self._constants))
+        self._constants = [*map(gpu.constant, constants)]
+        self.constant_table = (ctypes.c_void_p * len(constants))(*(x.memory.block.address for x in self._constants))
         self._idle: list[_Call] = []
         self.observer: int | None = None  # For `Services.observe`.
 
@@ -180,7 +180,7 @@ class GpuExecutable:
             (tensor._block.write_on if is_buffer else tensor._block.read_on)(stream)
         if stream is not self.gpu.stream:
             for constant in self._constants:
-                constant.block.read_on(stream)
+                constant.memory.block.read_on(stream)
 
 
 class CapturedCall:

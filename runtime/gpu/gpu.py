@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
+import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from ...base.arrays import Array
+from ...base.arrays import Array, densified
+from ...base.mapped_file import MappedFile
 from ...base.target import Target
 from .driver import Driver, MemoryKind, OutOfMemory
 from .memory import Block, ExactPool, Memory, Pool
@@ -21,6 +24,12 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+@dataclass(frozen=True, eq=False)
+class DeviceConstant:
+    array: Array  # So that no other array gets its id.
+    memory: Memory
+
+
 class Gpu:
     """What all equal devices share: the driver, the pool and the default stream."""
 
@@ -28,6 +37,8 @@ class Gpu:
         self.device, self.driver, self.target, self.is_simulated = device, driver, target, is_simulated
         self._chores: deque[Callable[[], object]] = deque()
         self._returning: deque[tuple[object, list[Mark]]] = deque()
+        self._constants: weakref.WeakValueDictionary[int, DeviceConstant] = weakref.WeakValueDictionary()
+        self._constants_lock = threading.Lock()
         self.pool = ExactPool(driver) if is_simulated else Pool(driver)
         self.stream = Stream(self, is_default=True)
 
@@ -51,6 +62,15 @@ class Gpu:
             self.driver.copy(memory.block.address, array.ctypes.data, array.nbytes, stream.handle)
             stream.synchronize()
         return memory
+
+    def constant(self, array: Array) -> DeviceConstant:
+        """An array that never changes, in device memory. All the models that hold this very array share one copy."""
+        with self._constants_lock:
+            if (found := self._constants.get(id(array))) is None:
+                found = self._constants[id(array)] = DeviceConstant(array, self.upload(densified(array), self.stream))
+                if place := MappedFile.place_of(array):
+                    place[0].release_pages()
+            return found
 
     def borrow(self, address: int, size: int, owner: object) -> Memory:
         """Another library's memory, ready on the default stream. Its owner lives until our work on it is done."""

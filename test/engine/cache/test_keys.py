@@ -18,8 +18,8 @@ import fusile
 from fusile import BufferType, DType, FusileError, Graph, InferenceSession, Simulator, Tensor, TensorType, lang, ops
 from fusile.engine import session, sources, starting
 from fusile.engine.cache import versions
-from fusile.engine.cache.ir_digest import ir_digest
 from fusile.frontend.onnx import files as onnx_files
+from fusile.ir.digest import ir_digest
 from fusile.passes import default_pipeline
 from support import assert_same, graph_of, outputs
 

@@ -14,15 +14,15 @@ import numpy as np
 from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.ir import Attribute, Data, Operation, ParametrizedAttribute, SSAValue
 
-from ...base.deferred import Deferred, digest_of
-from ...ir.expr import Expr
+from ..base.deferred import Deferred, digest_of
+from .expr import Expr
 
 
 class NoDigest(Exception):
     """Something was met whose meaning is not known to lie in its fields."""
 
 
-def ir_digest(roots: Iterable[Operation]) -> str:
+def ir_digest(roots: Iterable[Operation], *, locations: bool = True) -> str:
     digest, spelling = hashlib.sha256(), Spelling()
     numbers: dict[SSAValue, int] = {}
 
@@ -33,7 +33,7 @@ def ir_digest(roots: Iterable[Operation]) -> str:
         for op in root.walk():
             operands = [numbers.setdefault(operand, len(numbers)) for operand in op.operands]
             regions = [[(defined(block.args), len(block.ops)) for block in region.blocks] for region in op.regions]
-            details = [spelling.of(each) for each in (op.properties, op.attributes, op.location)]
+            details = [spelling.of(each) for each in (op.properties, op.attributes, op.location if locations else None)]
             digest.update(ascii((op.name, operands, defined(op.results), regions, details)).encode())
     return digest.hexdigest()
 
