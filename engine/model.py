@@ -6,6 +6,8 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn, cast
 
+import numpy as np
+
 from ..base.errors import FusileError, suggest
 from ..runtime.devices import CPU, Device
 from ..runtime.executable import Executable
@@ -66,8 +68,11 @@ class Model:
             values: Any = inputs
             if len(inputs) == 1 and type(named := inputs[0]) is dict:
                 values = [*map(named.get, self._names)] if len(named) == len(self._names) else ()
-            if len(values) == len(self._names) > 0 and (outputs := self._directly(values)) is not None:
-                return outputs
+            if len(values) == len(self._names) > 0:
+                if (outputs := self._directly(values)) is None:
+                    outputs = self._directly([np.asarray(x) if isinstance(x, np.generic) else x for x in values])
+                if outputs is not None:
+                    return outputs
         return self._execute(inputs, None)
 
     def _execute(self, inputs: Sequence[Any], stream: Stream | None) -> list[Tensor]:

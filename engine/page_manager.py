@@ -127,6 +127,6 @@ class PageManager:
 
 def _count(value: Any, name: str, least: int = 0) -> int:
     is_integer = type(value) is int or (isinstance(value, numbers.Integral) and not isinstance(value, bool))
-    if not is_integer or not least <= value < 2**31:
+    if not is_integer or not least <= int(value) < 2**31:
         raise FusileError(f"{name} must be an integer from {least} to {2**31 - 1}, not {value!r}")
     return int(value)

@@ -10,7 +10,6 @@ from ...base.errors import FusileError
 from ...ir import graph
 from ...ir.builder import Scalar
 from ...ir.expr import Dim, Expr
-from ...ir.index_map import Shape
 from ...ir.types import as_dim
 from . import reductions
 from .attention import make_attention
@@ -61,11 +60,10 @@ def cached_attention(
         pages = _integers(pages, "pages", 2)
         pages = _with_shape(pages, "pages", batch=batch, most_pages=pages.shape[1])
 
-    # Neither the slots nor the totals depend on the layer, so a model is left with one of each.
+    # Nothing in this op depends on the layer, so a model is left with one.
     tables = [zeros([page_count, page_size], dtype=DType.bool), offsets, lengths, *([] if pages is None else [pages])]
-    (slots,) = add_op(graph.CacheSlotsOp.make([x._ssa for x in tables], [tensor_attr(DType.int64, (tokens, 2))]))
-    starts, ends = _starts_and_ends(offsets, (batch,))
-    totals = make_map([lengths, starts, ends], (batch,), _total)
+    results = [tensor_attr(DType.int64, (tokens, 2)), tensor_attr(DType.int64, (batch,))]
+    slots, totals = add_op(graph.CacheSlotsOp.make([x._ssa for x in tables], results))
     add_op(graph.CacheAppendOp.make([x._ssa for x in (k, v, cache, layer, slots)]))
     held = as_tensor(cache)
     return make_attention(
@@ -88,16 +86,8 @@ def token_positions(offsets: Any, lengths: Any, tokens: Dim | str) -> TensorValu
         return select((start <= row) & (row < end), length + row - start, 0)
 
     operands = [stretch_to(arange(shape[0])[:, None], shape), stretch_to(lengths, shape)]
-    return reductions.sum(make_map([*operands, *_starts_and_ends(offsets, shape)], shape, if_in_sequence), axis=1)
-
-
-def _total(region: MapRegion) -> Scalar:
-    length, start, end = (element.astype(DType.int64) for element in region.elements)
-    return length + end - start
-
-
-def _starts_and_ends(offsets: TensorValue, shape: Shape) -> tuple[TensorValue, TensorValue]:
-    return make_view(offsets, shape, lambda at: [at[-1]]), make_view(offsets, shape, lambda at: [at[-1] + 1])
+    operands += [make_view(offsets, shape, lambda at: [at[1]]), make_view(offsets, shape, lambda at: [at[1] + 1])]
+    return reductions.sum(make_map(operands, shape, if_in_sequence), axis=1)
 
 
 def _check_cache(cache: Any) -> None:

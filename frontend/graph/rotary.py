@@ -38,25 +38,21 @@ def rotary_embedding(x: Any, positions: Any, frequencies: Any, *, interleaved: b
     if pairs == 0:
         return x
     shape = (*x.shape[:-1], 2 * pairs)
-    table = _cosines_and_sines(stretch_to(positions, x.shape[:-2]), frequencies, x.dtype.accumulator)
-
-    def half_and_pair(at: Coordinates) -> tuple[Dim, Dim]:
-        return (at[-1] % 2, at[-1] // 2) if interleaved else (at[-1] // pairs, at[-1] % pairs)
+    table = _factors(stretch_to(positions, x.shape[:-2]), frequencies, x.dtype.accumulator, interleaved)
 
     def partner(at: Coordinates) -> list[Dim]:
-        half, pair = half_and_pair(at)
+        half, pair = _half_and_pair(at[-1], pairs, interleaved)
         return [*at[:-1], 2 * pair + 1 - half if interleaved else (1 - half) * pairs + pair]
 
     def rotate(region: MapRegion) -> Scalar:
         own, other, cosine, sine = (element.astype(table.dtype) for element in region.elements)
-        is_first = region.index(half_and_pair(region.at)[0]) == 0
-        return (own * cosine + other * select(is_first, -sine, sine)).astype(x.dtype)
+        return (own * cosine + other * sine).astype(x.dtype)
 
     operands = [
         make_view(x, shape, lambda at: at),
         make_view(x, shape, partner),
-        make_view(table, shape, lambda at: [*at[:-2], 0, half_and_pair(at)[1]]),
-        make_view(table, shape, lambda at: [*at[:-2], 1, half_and_pair(at)[1]]),
+        make_view(table, shape, lambda at: [*at[:-2], 0, at[-1]]),
+        make_view(table, shape, lambda at: [*at[:-2], 1, at[-1]]),
     ]
     rotated = make_map(operands, shape, rotate)
     if shape == x.shape:
@@ -65,15 +61,25 @@ def rotary_embedding(x: Any, positions: Any, frequencies: Any, *, interleaved: b
     return concat([rotated, rest], axis=-1)
 
 
-def _cosines_and_sines(positions: TensorValue, frequencies: TensorValue, dtype: DType) -> TensorValue:
-    """`[..., tokens, 2, pairs]`: one tensor, so that it takes one launch."""
-    shape = (*positions.shape, 2, *frequencies.shape)
+def _half_and_pair(element: Dim, pairs: Dim, interleaved: bool) -> tuple[Dim, Dim]:
+    return (element % 2, element // 2) if interleaved else (element // pairs, element % pairs)
+
+
+def _factors(positions: TensorValue, frequencies: TensorValue, dtype: DType, interleaved: bool) -> TensorValue:
+    """`[..., tokens, 2, 2 * pairs]`: for each element, the factor of itself, and that of its partner."""
+    (pairs,) = frequencies.shape
+    shape = (*positions.shape, 2, 2 * pairs)
 
     def fill(region: MapRegion) -> Scalar:
         position, frequency = (element.astype(DType.float64) for element in region.elements)
         angle = position * frequency
         if dtype is not DType.float64:  # Whole turns go first, since float32 could not hold what is left beside them.
             angle = (angle - primitive("round")(angle * (1 / math.tau)) * math.tau).astype(dtype)
+        angle = select(region.index(_half_and_pair(region.at[-1], pairs, interleaved)[0]) == 0, -angle, angle)
         return select(region.index(region.at[-2]) == 0, primitive("cos")(angle), primitive("sin")(angle))
 
-    return make_map([make_view(positions, shape, lambda at: at[:-2]), stretch_to(frequencies, shape)], shape, fill)
+    operands = [
+        make_view(positions, shape, lambda at: at[:-2]),
+        make_view(frequencies, shape, lambda at: [_half_and_pair(at[-1], pairs, interleaved)[1]]),
+    ]
+    return make_map(operands, shape, fill)

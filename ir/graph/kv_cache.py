@@ -10,16 +10,17 @@ from xdsl.traits import Pure
 
 from ...base.dtypes import DType
 from ..attributes import BufferAttr, TensorAttr, type_of
+from ..types import TensorType
 from .anchors import AnchorOp
 
 
 @irdl_op_definition
 class CacheSlotsOp(AnchorOp):
-    """For each new token of a ragged batch, its page and its slot in that page.
+    """For each new token of a ragged batch, its page and its slot there; and for each sequence, its new length.
 
     Sequence `b` has the tokens `offsets[b] : offsets[b + 1]`, after `lengths[b]` earlier ones. Its pages are
     `pages[b]`, or else only page `b`. Of `pool`, only the shape counts: `[page_count, page_size]`. It is an error if
-    any of that does not fit, or if a page that gets a token is used twice. Whatever runs on after that finds only -1.
+    any of that does not fit, or if a page that gets a token is used twice. What runs on after that finds slots of -1.
     """
 
     name = "graph.cache_slots"
@@ -28,7 +29,8 @@ class CacheSlotsOp(AnchorOp):
     offsets = operand_def(TensorAttr)
     lengths = operand_def(TensorAttr)
     pages = opt_operand_def(TensorAttr)
-    result = result_def(TensorAttr)
+    slots = result_def(TensorAttr)
+    totals = result_def(TensorAttr)
     traits = traits_def(Pure())
 
     @property
@@ -42,6 +44,7 @@ class CacheSlotsOp(AnchorOp):
         self.require(lengths.rank == 1 and offsets.shape == (lengths.size + 1,), "needs one more offset than lengths")
         self.require(all(x.rank == 2 and x.shape[0] == lengths.size for x in pages), "needs pages for each sequence")
         self.require((self.type.dtype, self.type.shape[1:]) == (DType.int64, (2,)), "gives two i64 for each token")
+        self.require(type_of(self.totals) == TensorType(DType.int64, lengths.shape), "gives an i64 for each sequence")
 
 
 @irdl_op_definition

@@ -21,7 +21,7 @@ def _require(op: graph.GraphOp, holds: object, problem: str, *shown: object) -> 
         raise FusileError(f"{describe(op)}: {problem.format(*shown)}")
 
 
-def cache_slots(op: graph.CacheSlotsOp, operands: Sequence[Array], tokens: int) -> Array:
+def cache_slots(op: graph.CacheSlotsOp, operands: Sequence[Array], tokens: int) -> tuple[Array, Array]:
     (page_count, page_size), offsets, lengths = operands[0].shape, operands[1].tolist(), operands[2].tolist()
     pages = np.arange(len(lengths))[:, None] if op.pages is None else operands[3]
     room = pages.shape[1] * page_size
@@ -40,7 +40,7 @@ def cache_slots(op: graph.CacheSlotsOp, operands: Sequence[Array], tokens: int) 
         _require(op, 0 <= page < page_count, problems.NO_SUCH_PAGE, page, page_count)
     for page, _ in slots:
         _require(op, used[page] == 1, problems.SHARED_PAGE, page)
-    return np.array(slots, np.int64).reshape(tokens, 2)
+    return np.array(slots, np.int64).reshape(tokens, 2), (lengths + np.diff(offsets)).astype(np.int64)
 
 
 def cache_append(op: graph.CacheAppendOp, operands: Sequence[Array]) -> None:

@@ -16,24 +16,29 @@ from ..ordering.search import count_while
 
 @lang.op("kv_cache.slots")
 def cache_slots(
-    out: lang.Output, pool: lang.Input, offsets: lang.Input, lengths: lang.Input, pages: list[lang.Input]
+    slots: lang.Output,
+    totals: lang.Output,
+    pool: lang.Input,
+    offsets: lang.Input,
+    lengths: lang.Input,
+    pages: list[lang.Input],
 ) -> None:
     page_count, page_size = pool.shape
     table = pages[0] if len(pages) else None
-    step = _Step(out.shape[0], page_count, page_size, offsets, lengths, table, lang.scratch(DType.int32, [1]))
+    step = _Step(slots.shape[0], page_count, page_size, offsets, lengths, table, lang.scratch(DType.int32, [1]))
     lang.foreach(step.failed, lambda _: 0)
     lang.foreach(offsets.shape, lambda index: step.note(step.check_offset(index[0])))
-    lang.foreach(lengths.shape, lambda index: step.note(step.check_length(index[0])))
+    lang.foreach(totals, lambda index: step.positions(index[0])[1] if step.note(step.check_length(index[0])) else 0)
     if table is not None:
         uses = lang.scratch(DType.int32, [page_count])
         lang.foreach(uses, lambda _: 0)
-        lang.foreach(table.shape, lambda index: step.note(step.count_page(*index, uses)))
-        lang.foreach(table.shape, lambda index: step.note(step.check_unshared(*index, uses)))
+        lang.foreach(table.shape, lambda index: step.note(step.count_page(index[0], index[1], uses)))
+        lang.foreach(table.shape, lambda index: step.note(step.check_unshared(index[0], index[1], uses)))
     for token in lang.parallel_range(step.tokens):
         page, slot = -1, -1
         if step.failed[0] == 0:
             page, slot = step.place_of(token)
-        out[token, 0], out[token, 1] = page, slot
+        slots[token, 0], slots[token, 1] = page, slot
 
 
 @dataclass(frozen=True)
@@ -48,9 +53,10 @@ class _Step:
     table: lang.Ref | None
     failed: lang.Ref
 
-    def note(self, holds: Any) -> None:
+    def note(self, holds: Any) -> Any:
         if not holds:
             lang.atomic_or(self.failed, 0, 1)
+        return holds
 
     def offset(self, sequence: Any) -> Any:
         return self.offsets[sequence].astype(DType.int64)

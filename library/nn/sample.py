@@ -29,7 +29,7 @@ def sample(
     out: lang.Output, logits: lang.Input, key: lang.Input, temperature: lang.Input, top_k: lang.Input, top_p: lang.Input
 ) -> None:
     rows, vocabulary = logits.shape
-    weights = lang.scratch(logits.dtype.accumulator, [rows, lang.ceildiv(vocabulary, COLUMNS) * COLUMNS])
+    weights = lang.scratch(DType.float32, [rows, lang.ceildiv(vocabulary, COLUMNS) * COLUMNS])
 
     def choose(row: VectorRow) -> None:
         (number,), tokens = row.at, _Tokens(row, logits, weights)
@@ -61,12 +61,16 @@ class _Tokens:
     weights: lang.Ref
 
     @property
+    def dtype(self) -> DType:
+        return self.logits.dtype.accumulator
+
+    @property
     def counter(self) -> DType:
         """Narrow integers fill a vector as the logits do."""
         return DType.int32 if lang.upper_bound(self.row.length) < 2**31 else DType.int64
 
     def logit(self, token: Any) -> Any:
-        return self.logits[(*self.row.at, token)].astype(self.weights.dtype)
+        return self.logits[(*self.row.at, token)].astype(self.dtype)
 
     def weight(self, line: Any, column: Any) -> Any:
         return self.weights[(*self.row.at, line * COLUMNS + column)]
@@ -81,7 +85,7 @@ class _Tokens:
             logit = self.logit(token)
             return logit, lang.select(logit != logit, lang.cast(-1, DType.int32), 0)
 
-        peak, has_nan = self.row.reduce([(-math.inf, self.weights.dtype), (0, DType.int32)], enter, combine)
+        peak, has_nan = self.row.reduce([(-math.inf, self.dtype), (0, DType.int32)], enter, combine)
         return lang.select(has_nan != 0, math.nan, peak)
 
     def first_with(self, logit: Any) -> Any:
@@ -95,7 +99,7 @@ class _Tokens:
 
     def least_of_top(self, count: Any, peak: Any) -> Any:
         """A bound that the `count` largest logits reach, and no others unless they tie."""
-        dtype = self.weights.dtype
+        dtype = self.dtype
         low, high = _rank_of(lang.cast(-math.inf, dtype)), _rank_of(peak + 0.0) + 1
         while low + 1 < high:
             middle = (low & high) + ((low ^ high) >> 1)  # Their sum may overflow.
@@ -115,11 +119,12 @@ class _Tokens:
         return count
 
     def weigh(self, peak: Any, temperature: Any, least: Any) -> None:
-        sharpness = 1 / temperature.astype(self.weights.dtype)
+        sharpness = 2 / temperature
 
         def store(token: Any) -> None:
             logit = self.logit(token)
-            exponent = lang.select(logit == peak, 0, (logit - peak) * sharpness)  # The peak may be infinite.
+            below = (logit * 0.5 - peak * 0.5).astype(DType.float32)  # Halved, so that it cannot overflow.
+            exponent = lang.select(logit == peak, 0, below * sharpness)  # The peak or the sharpness may be infinite.
             is_kept = (logit >= least) & (exponent >= LEAST_EXPONENT)
             self.weights[(*self.row.at, token)] = lang.select(is_kept, lang.exp(lang.select(is_kept, exponent, 0)), 0)
 

@@ -43,7 +43,7 @@ class HoistFromCalls(ModulePass):
 
 def _hoist(body: graph.Function, calls: Sequence[graph.ControlOp]) -> None:
     first = calls[0]
-    outside = {
+    outside: dict[SSAValue, SSAValue] = {
         argument: operand
         for argument, operand in zip(body.block.args, first.operands, strict=True)
         if not isinstance(operand.type, BufferAttr) and all(x.operands[argument.index] is operand for x in calls)

@@ -29,6 +29,12 @@ def test_neighbours_in_memory_take_the_direct_path(model, monkeypatch):
     assert memory[6:].tolist() == [8, 9]
 
 
+def test_numpy_scalars_take_it_too(monkeypatch):
+    doubling = load(Graph("test", lambda x: x * 2, [TensorType(DType.float32, [])]))
+    monkeypatch.delattr(Model, "_execute")
+    assert doubling.execute(np.float32(1.5))[0].to_numpy() == 3
+
+
 @pytest.mark.parametrize("start", [0, 5])
 def test_an_input_that_overlaps_a_buffer_by_one_element_keeps_its_value(model, start):
     memory = np.arange(1, 10, dtype=np.int32)

@@ -60,3 +60,11 @@ def test_a_write_into_a_buffer_counts_its_part_and_integers_are_no_flops():
 def test_a_custom_op_is_named_and_only_its_neighbours_arithmetic_counts():
     counts, (work,) = counted(lambda x: doubled(x) + 1, [TensorType(F32, [64])], (64,))
     assert counts == [(64, 2 * 4 * 64, 0)] and work.custom_op == "doubled_for_counting"
+
+
+def test_an_append_moves_its_tokens_and_not_the_whole_cache():
+    def append(new, cache):
+        ops.cached_attention(new, new, new * 2, cache, layer=0, offsets=np.array([0, 5]), lengths=np.array([0]))
+
+    counts, _ = counted(append, [TensorType(F32, [5, 2, 8]), BufferType(DType.float16, [3, 2, 1, 2, 99, 8])], (), ())
+    assert counts[-1][1] == 80 * 4 + 2 * 80 * 2 + 5 * 16 + 8  # With the slots and the layer.
