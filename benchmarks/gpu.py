@@ -1,4 +1,4 @@
-"""Fusile's kernels against PyTorch (cuBLAS) and torch.compile on a GPU. A wrong result is a failure."""
+"""Fusile's kernels against PyTorch (cuBLAS, SDPA) and torch.compile on a GPU. A wrong result is a failure."""
 
 import argparse
 import sys
@@ -23,18 +23,35 @@ class Case:
     theirs: Callable[..., torch.Tensor]
     shapes: Sequence[Sequence[int | str]]
     dtype: torch.dtype = torch.float32
-    target: float | None = 0.85  # A share of the copy bandwidth, or for a matmul of cuBLAS's speed.
+    target: float | None = 0.85  # A share of the copy bandwidth, or with `operations` of PyTorch's speed.
+    operations: int | None = None  # For a case that arithmetic limits, and not memory.
+    error: float = 1e-3  # What is allowed besides the last rounding, as a share of the results' deviation.
 
 
 def cases(columns: int, side: int) -> list[Case]:
-    rows, row, square = ["rows", columns], [columns], [side, side]
+    rows, row, square, products = ["rows", columns], [columns], [side, side], 2 * side**3
     return [
         Case("bias, GELU and residual", *map(_residual, (ops.gelu, functional.gelu)), [rows, row, rows]),
         Case("softmax", ops.softmax, lambda x: torch.softmax(x, -1), [rows]),
         Case("layer norm", ops.layer_norm, lambda x, w, b: functional.layer_norm(x, row, w, b), [rows, row, row]),
-        Case("bf16 matmul", ops.matmul, torch.matmul, [square, square], torch.bfloat16, target=0.6),
-        Case("f32 matmul", ops.matmul, torch.matmul, [square, square], target=None),
+        Case("bf16 matmul", ops.matmul, torch.matmul, [square, square], torch.bfloat16, 0.6, products),
+        Case("f32 matmul", ops.matmul, torch.matmul, [square, square], target=None, operations=products),
+        _attention("bf16 causal attention", side // 2, side // 2, torch.bfloat16),
+        _attention("f32 causal attention", side // 2, side // 2, torch.float32),
+        _attention("bf16 attention of one query", 1, 8 * side, torch.bfloat16),
     ]
+
+
+def _attention(name: str, queries: int, keys: int, dtype: torch.dtype) -> Case:
+    """With the heads of a Llama of 8 billion weights. Decoding groups them, and otherwise each has its own keys."""
+    is_causal, heads, size = queries > 1, 32, 128
+    shapes = [[1, heads, queries, size], *[[1, heads if is_causal else 8, keys, size]] * 2]
+    ours = partial(ops.attention, causal=is_causal)
+    theirs = partial(functional.scaled_dot_product_attention, is_causal=is_causal, enable_gqa=not is_causal)
+    operations = 2 * heads * queries * keys * size if is_causal else None  # Two products, over half of the scores.
+    # Each weight is rounded to bf16, and the first queries' results are far larger than the others'.
+    error = 1e-3 if dtype == torch.float32 else 0.15 if is_causal else 0.02
+    return Case(name, ours, theirs, shapes, dtype, None, operations, error)
 
 
 def _residual(activation: Callable[..., Any]) -> Callable[..., Any]:
@@ -81,7 +98,7 @@ class Bench:
         found = torch.from_dlpack(result.to(CPU()) if self.is_rehearsal else result)
         expected = case.theirs(*(tensor.double() for tensor in inputs))
         rounding = 2**-7 if case.dtype == torch.bfloat16 else 1e-4
-        torch.testing.assert_close(found.double(), expected, rtol=rounding, atol=1e-3 * expected.std().item())
+        torch.testing.assert_close(found.double(), expected, rtol=rounding, atol=case.error * expected.std().item())
 
         compiled = torch.compile(lambda *values: case.theirs(*values), dynamic=False)
         times = self.times(
@@ -91,9 +108,9 @@ class Bench:
                 "torch.compile": lambda: compiled(*inputs),
             }
         )
-        if case.theirs is torch.matmul:
+        if case.operations is not None:
             share = times["PyTorch"] / times["Fusile"]
-            speed = f"{2 * self.side**3 / times['Fusile'] / 1e12:.1f} TFLOP/s, {share:.0%} of cuBLAS"
+            speed = f"{case.operations / times['Fusile'] / 1e12:.1f} TFLOP/s, {share:.0%} of PyTorch's"
         else:
             rate = sum(tensor.nbytes for tensor in (*inputs, found)) / times["Fusile"]
             speed = f"{rate / 1e9:.0f} GB/s, {(share := rate / self.bandwidth):.0%} of a copy"

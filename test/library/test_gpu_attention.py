@@ -77,7 +77,7 @@ LENGTHS = [
     ("dtype", "options"),
     [
         (F16, {"causal": True}),
-        (F32, {"causal": True, "window": 100}),
+        pytest.param(F32, {"causal": True, "window": 100}, marks=long),
         *(
             pytest.param(dtype, options, marks=long)
             for dtype in (BF16, F32, F64)
@@ -97,8 +97,8 @@ def test_any_lengths_from_one_model(dtype, options):
 @pytest.mark.parametrize(
     ("size", "value_size", "dtype", "queries"),
     [
-        (80, 80, BF16, 70),
         (7, 5, F32, 1),
+        pytest.param(80, 80, BF16, 70, marks=long),
         *(
             pytest.param(*sizes, dtype, queries, marks=long)
             for sizes in [(64, 64), (80, 80), (96, 96), (128, 128), (256, 256), (33, 17), (40, 72), (576, 512), (0, 3)]
@@ -135,7 +135,7 @@ def test_groups_of_any_size(group, queries, dtype):
 @pytest.mark.parametrize(
     ("dtype", "mask_type", "queries"),
     [
-        (F16, F32, 21),
+        (BF16, BF16, 21),
         *(pytest.param(*case, marks=long) for case in itertools.product([BF16, F32], [F32, DType.bool], [1, 21])),
     ],
     ids=str,
@@ -147,7 +147,7 @@ def test_masks_and_an_epilogue(dtype, mask_type, queries):
     qkv, mask = operands(4, 2, 1, queries, 135, 16, dtype), random_array((4, 2, queries, 135), mask_type, seed=3)
     hidden = False if mask_type is DType.bool else -np.inf
     mask[1, :, :, :100], mask[2, 0] = hidden, hidden
-    mask[3, 1] = np.finfo(np.float32).min  # It swamps the scores, so the weights are all alike.
+    mask[3, 1] = -(2.0**127)  # It swamps the scores, so the weights are all alike.
     model = compiled(negated, *qkv, mask)
     assert {kernel.ops for kernel in model.kernels} == {("attention", "negative")}
     (actual,) = outputs(model, *qkv, mask)
