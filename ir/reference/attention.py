@@ -15,7 +15,7 @@ from ..locations import describe
 def attend(op: graph.AttentionOp, operands: Sequence[Array], shape: tuple[int, ...]) -> Array:
     """One sequence at a time, with all of its scores at once, in float64."""
     q, k, v, *extras = operands
-    given = dict(zip(op.get("given") or (), extras, strict=True))
+    given: dict[str, Array] = dict(zip(op.get("given") or (), extras, strict=True))
     result = np.zeros(shape)
     if not result.size:
         return scalar_numpy.cast(result, op.type.dtype)
@@ -25,9 +25,9 @@ def attend(op: graph.AttentionOp, operands: Sequence[Array], shape: tuple[int, .
             k, v = k[layer], v[layer]
         for number in range(len(given["offsets"]) - 1 if "offsets" in given else len(q)):
             queries, out = (_rows(x, given, "offsets", number) for x in (q, result))
-            keys, values = (_keys(x, given, number) for x in (k, v))
+            keys, values = (_keys(x, given, number, queries.shape[1], op.get("window")) for x in (k, v))
             mask = given["mask"][number, :, :, : keys.shape[1]] if "mask" in given else None
-            out[...] = _attend_sequence(op, *(x.astype(np.float64) for x in (queries, keys, values)), mask)
+            out[...] = _attend_sequence(op, queries, keys, values, mask)
     except FusileError as error:
         raise FusileError(f"{describe(op)}: {error}") from None
     return scalar_numpy.cast(result, op.type.dtype)
@@ -49,22 +49,25 @@ def _rows(x: Array, given: Mapping[str, Array], name: str, number: int) -> Array
     return x[offsets[number] : offsets[number + 1]].swapaxes(0, 1)
 
 
-def _keys(x: Array, given: Mapping[str, Array], number: int) -> Array:
+def _keys(x: Array, given: Mapping[str, Array], number: int, queries: int, window: int | None) -> Array:
+    """One sequence's keys or values. In a cache, those that no query sees need no page, and are zeros."""
     if "lengths" not in given:
         return _rows(x, given, "key_offsets", number)
     length, page_size = int(given["lengths"][number]), x.shape[2]
     pages = given["pages"][number] if "pages" in given else np.array([number])
     if not 0 <= length <= len(pages) * page_size:
         raise FusileError(f"a sequence cannot have {length} keys, where there is room for {len(pages) * page_size}")
-    page, slot = np.divmod(np.arange(length), max(page_size, 1))
-    return x[_inside(pages[page], len(x), "page"), :, slot].swapaxes(0, 1)
+    first = length if not queries else 0 if window is None else max(length - queries - window + 1, 0)
+    page, slot = np.divmod(np.arange(first, length), max(page_size, 1))
+    seen = x[_inside(pages[page], len(x), "page"), :, slot].swapaxes(0, 1)
+    return np.pad(seen, [(0, 0), (first, 0), (0, 0)])
 
 
 def _attend_sequence(op: graph.AttentionOp, q: Array, k: Array, v: Array, mask: Array | None) -> Array:
     (heads, queries, size), (key_heads, keys, _) = q.shape, k.shape
-    k, v = (np.repeat(x, heads // key_heads, axis=0) for x in (k, v))
+    k, v = (np.repeat(x.astype(np.float64), heads // key_heads, axis=0) for x in (k, v))
     scale = op.get("scale")
-    scores = q @ k.swapaxes(1, 2) * (max(size, 1) ** -0.5 if scale is None else scale)
+    scores = q.astype(np.float64) @ k.swapaxes(1, 2) * (max(size, 1) ** -0.5 if scale is None else scale)
     if mask is not None:
         scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask.astype(np.float64)
     behind = np.arange(keys - queries, keys)[:, None] - np.arange(keys)

@@ -12,6 +12,7 @@ from ...base.dtypes import DType
 from ...frontend.lang import api as lang
 from .sequences import Attention
 
+CACHE_LINE = 64
 # 2**f is within 1e-7 of 1 + f * (this polynomial) for f from -1/2 to 1/2.
 _EXP2 = (0.6931470036506653, 0.24022242426872253, 0.05550733581185341, 0.009671512991189957, 0.001326472731307149)
 # Adding this to a float32 rounds it to an integer, which is left in the low bits with the exponent's bias.
@@ -63,6 +64,13 @@ def vector_at(x: lang.Ref, row: Sequence[Any], start: Any, dtype: DType) -> Any:
     if isinstance(size, int) and size % lanes == 0 and size > 0:
         return x[(*row, columns)].astype(dtype)
     return x[(*row, columns)].astype(dtype) if columns < size else lang.splat(0, dtype, lanes)
+
+
+def prefetch(x: lang.Ref, row: Sequence[Any], start: Any = 0, count: int | None = None) -> None:
+    """Ask for some of a row, by default all. Of a row of symbolic size, that is only its start."""
+    size = count or x.shape[-1]
+    for column in lang.static_range(0, size if isinstance(size, int) else 1, CACHE_LINE // x.dtype.itemsize):
+        x.prefetch(*row, start + column)
 
 
 class Pieces:

@@ -13,7 +13,19 @@ from typing import Any
 
 from ...base.dtypes import DType
 from ...frontend.lang import api as lang
-from .attention_parts import Pieces, higher, no_peak, padded, plus_products, vector_at, weight_of, zero_tile
+from .attention_parts import (
+    CACHE_LINE,
+    Pieces,
+    higher,
+    no_peak,
+    padded,
+    plus_products,
+    prefetch,
+    vector_at,
+    weight_of,
+    zero_tile,
+)
+from .lanes import sum_each
 from .sequences import Attention, Sequence
 
 _LONGEST_PART = 256
@@ -21,7 +33,6 @@ _UNIT = 16  # Parts are multiples of this, so they seldom end inside a vector or
 _MOST_HEADS_AT_ONCE = 4
 # Merging fewer rows than this is done sooner than another thread could be told about them.
 _ROWS_PER_MERGE = 512
-_CACHE_LINE = 64
 # A model's weights push its cache out to memory. Keys are asked for this far ahead, or else a page ahead.
 _KEYS_AHEAD = 16
 
@@ -74,7 +85,7 @@ class _Results:
         self.lanes = lang.target().lanes(self.dtype.itemsize)
         self.width = padded(problem.value_size, self.lanes)
         # The two numbers follow the sums, so that they share no cache line with another task's.
-        self.rows = lang.scratch(self.dtype, [problem.heads, parts, self.width + _CACHE_LINE // self.dtype.itemsize])
+        self.rows = lang.scratch(self.dtype, [problem.heads, parts, self.width + CACHE_LINE // self.dtype.itemsize])
         self.peak, self.total = self.width, self.width + 1
 
     def merge(self, first: Any, count: Any, head: Any, at: tuple[Any, ...]) -> None:
@@ -113,7 +124,7 @@ class _Task:
             # Where the group runs out, its last head is repeated.
             heads = [self.key_head * group + min(start + row, group - 1) for row in range(self.heads)]
             self._load_queries(heads)
-            self._for_each_run(self._score, None)
+            self._for_each_run(self._score_run, None)
             for row in range(self.heads):
                 self._weigh(row, self.key_head * group + min(start + row, group - 1))
             self._add_values(heads)
@@ -133,24 +144,29 @@ class _Task:
                 query = vector_at(self.problem.q, self.sequence.query_at(head, self.query), start, self.dtype)
                 self.queries[row, start + lang.lanes(self.lanes)] = query * self.problem.scale()
 
-    def _score(self, _: None, done: Any, page: Any, row: Any, run: Any) -> None:
-        """A tile that would pass the run's end repeats its last key, and what follows overwrites those scores."""
+    def _score_run(self, _: None, done: Any, page: Any, row: Any, run: Any) -> None:
         problem, count = self.problem, min(4 if self.sums_per_head >= 4 else 2, self.lanes)
         later_page, later_row = page, row + _KEYS_AHEAD
         if problem.pages is not None:
             later_page, later_row = self.sequence.page_of(self.first + min(done + run, self.keys - 1))
-        for step in range(0, run, count):
-            rows = [lang.opaque(row + min(step + key, run - 1)) for key in range(count)]
-            places = [self.sequence.key_at(self.key_head, page, each) for each in rows]
+        for step in range(0, run - count + 1, count):
             for key in lang.static_range(count):
-                _prefetch(problem.v, self.sequence.key_at(self.key_head, page, row + step + key))
-                _prefetch(problem.k, self.sequence.key_at(self.key_head, later_page, later_row + step + key))
-            tile = zero_tile(count, self.heads, self.dtype, self.lanes)
-            for start in lang.unrolled_range(0, problem.key_size, self.lanes, by=2):
-                queries = [self.queries[head, start + lang.lanes(self.lanes)] for head in range(self.heads)]
-                tile = plus_products(tile, [vector_at(problem.k, at, start, self.dtype) for at in places], queries)
-            for head in lang.static_range(self.heads):
-                self.scores[head, done + step + lang.lanes(count)] = _sum_each([sums[head] for sums in tile])
+                prefetch(problem.v, self.sequence.key_at(self.key_head, page, row + step + key))
+                prefetch(problem.k, self.sequence.key_at(self.key_head, later_page, later_row + step + key))
+            for head, sums in enumerate(self._products(page, row + step, count)):
+                self.scores[head, done + step + lang.lanes(count)] = sum_each(sums)
+        for step in range(run - run % count, run):
+            for head, (sums,) in enumerate(self._products(page, row + step, 1)):
+                self.scores[head, done + step] = lang.reduce_lanes(sums, lambda a, b: a + b)
+
+    def _products(self, page: Any, row: Any, count: int) -> list[list[Any]]:
+        """For each head and each of `count` keys, a vector whose lanes add up to the score."""
+        places = [self.sequence.key_at(self.key_head, page, row + key) for key in range(count)]
+        tile = zero_tile(count, self.heads, self.dtype, self.lanes)
+        for start in lang.unrolled_range(0, self.problem.key_size, self.lanes, by=min(count, 2)):
+            queries = [self.queries[head, start + lang.lanes(self.lanes)] for head in range(self.heads)]
+            tile = plus_products(tile, [vector_at(self.problem.k, at, start, self.dtype) for at in places], queries)
+        return [[sums[head] for sums in tile] for head in range(self.heads)]
 
     def _weigh(self, row: Any, head: Any) -> None:
         lanes, scores, results = lang.lanes(self.lanes), self.scores, self.results
@@ -187,25 +203,3 @@ class _Task:
             for start, sums in zip(starts, tile, strict=True):
                 for head, total in zip(heads, sums, strict=True):
                     self.results.rows[head, self.part, start + lang.lanes(self.lanes)] = total
-
-
-def _prefetch(x: lang.Ref, row: tuple[Any, ...]) -> None:
-    size = x.shape[-1]
-    for column in lang.static_range(0, size if isinstance(size, int) else 1, _CACHE_LINE // x.dtype.itemsize):
-        x.prefetch(*row, column)
-
-
-def _sum_each(vectors: list[Any]) -> Any:
-    """A lane for the sum of each vector. Adding two vectors' halves at once shares the shuffles between them."""
-    count, lanes, pick = len(vectors), vectors[0].lanes, lang.intrinsics.pick_lanes
-    # Within each run of `count` lanes, the even ones of both vectors. Shuffles within 16 bytes are the quickest.
-    evens = [
-        base + side + lane for base in range(0, lanes, count) for side in (0, lanes) for lane in range(0, count, 2)
-    ]
-    odds = [lane + 1 for lane in evens]
-    for _ in lang.static_range(count.bit_length() - 1):
-        vectors = [pick(a, b, evens) + pick(a, b, odds) for a, b in zip(vectors[::2], vectors[1::2], strict=True)]
-    (total,) = vectors
-    for half in [lanes >> halvings for halvings in range(1, (lanes // count).bit_length())]:
-        total = pick(total, total, [*range(half)]) + pick(total, total, [*range(half, 2 * half)])
-    return total

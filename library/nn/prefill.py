@@ -9,11 +9,13 @@ transposing, and the softmax no reduction across lanes.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from ...base.dtypes import DType
 from ...frontend.lang import api as lang
-from .attention_parts import Pieces, higher, no_peak, padded, plus_products, vector_at, weight_of, zero_tile
+from .attention_parts import Pieces, higher, no_peak, padded, plus_products, prefetch, vector_at, weight_of, zero_tile
+from .lanes import transposed
 from .sequences import Attention, Sequence
 
 # Each copied key serves this many rows, or a little more. Their queries and sums stay in L2.
@@ -33,7 +35,8 @@ def prefill(problem: Attention, few: Any) -> None:
         return lang.select(sequence.queries > few, lang.ceildiv(sequence.queries, tile), 0)
 
     tiles = Pieces(problem, tile_count)
-    for task in lang.parallel_range(problem.key_heads * tiles.count):
+    # There are fewer heads than key heads only if there are none.
+    for task in lang.parallel_range(min(problem.key_heads, problem.heads) * tiles.count):
         number, place = tiles.find(task % tiles.count)
         sequence = problem.sequence(number)
         # Under a causal mask the last queries take longest, so they go first.
@@ -56,6 +59,8 @@ class _Task:
         self.keys = lang.scratch(dtype, [_KEYS + self.keys_at_once, key_width])
         self.values = lang.scratch(dtype, [_KEYS, self.value_width])
         self.scores = lang.scratch(dtype, [_KEYS + self.keys_at_once, self.panel])
+        # A panel's queries, or its mask, on their way to being transposed.
+        self.staged = lang.scratch(dtype, [self.panel, max(key_width, _KEYS + lanes)])
         self.sums = lang.scratch(dtype, [panels * self.panel, self.value_width])
         self.peaks, self.totals, self.fades = (lang.scratch(dtype, [panels * self.panel]) for _ in range(3))
         self.firsts, self.ends = (lang.scratch(DType.int64, [panels * self.panel]) for _ in range(2))
@@ -69,11 +74,13 @@ class _Task:
                 top = number * self.panel
                 first = lang.opaque(max(self.firsts[top] - block, 0))
                 count = lang.opaque(min(self.ends[top + self.panel - 1] - block, _KEYS) - first)
-                keeps_any, changes_any = self._survey_mask(top, block + first, count)
-                if count > 0 and keeps_any:
+                if count <= 0:
+                    continue
+                keeps_any, changes_any = self._stage_mask(top, block + first, count)
+                if keeps_any:
                     self._score(number, first, count)
                     if changes_any:
-                        self._apply_mask(top, block + first, count)
+                        self._for_each_staged_column(count, self._add_to_scores)
                     self._hide_unseen(top, block + first, count)
                     self._weigh(top, count)
                     self._add_values(top, block + first, first, count)
@@ -99,7 +106,21 @@ class _Task:
                     self.sums[row, column] = 0
                 for start in range(0, problem.key_size, self.lanes):
                     query_part = vector_at(problem.q, sequence.query_at(head, query), start, self.dtype)
-                    self.queries[number, start + lang.lanes(self.lanes), place] = query_part * problem.scale()
+                    self.staged[place, start + lang.lanes(self.lanes)] = query_part * problem.scale()
+
+            def keep(d: Any, rows: Any, column: Any, number: Any = number) -> None:
+                self.queries[number, d, rows] = column
+
+            self._for_each_staged_column(problem.key_size, keep)
+
+    def _for_each_staged_column(self, count: Any, visit: Callable[[Any, Any, Any], None]) -> None:
+        """Visit `staged` transposed: with a column's number, a vector of rows, and the elements there."""
+        lanes = lang.lanes(self.lanes)
+        for top in range(0, self.panel, self.lanes):
+            for left in range(0, count, self.lanes):
+                columns = transposed([self.staged[top + row, left + lanes] for row in range(self.lanes)])
+                for number, column in enumerate(columns):
+                    visit(left + number, top + lanes, column)
 
     def _copy_block(self, first: Any, count: Any) -> None:
         problem, done = self.problem, lang.cast(0, DType.int64)
@@ -112,19 +133,21 @@ class _Task:
                         copy[done + key, start + lang.lanes(self.lanes)] = vector_at(source, at, start, self.dtype)
             done += run
 
-    def _survey_mask(self, top: Any, first_key: Any, count: Any) -> tuple[Any, Any]:
-        """Whether the mask may keep any of a panel's scores, and whether it may change any. Most do only one."""
+    def _stage_mask(self, top: Any, first_key: Any, count: Any) -> tuple[Any, Any]:
+        """Copy a panel's mask as numbers to add. Tell whether it keeps any score, and whether it changes any."""
         if self.problem.mask is None:
             return True, False
-        if count < self.lanes:
-            return True, True
-        zeros = lang.splat(0, self.dtype, self.lanes)
-        keeps = changes = zeros != 0
+        zero, lanes = lang.cast(0, self.dtype), lang.lanes(self.lanes)
+        keeps = changes = lang.splat(False, DType.bool, self.lanes)
         for place in range(self.panel):
             head, query = self._place(top + place)
+            prefetch(self.problem.mask, (self.sequence.number, head, query), first_key + _KEYS, _KEYS)
+            for key in lang.vector_range(count):
+                self.staged[place, key] = self.sequence.masked(zero, head, query, first_key + key)
+            self.staged[place, count + lanes] = self.staged[place, 0]  # Fill the last vector with nothing new.
+        for place in range(self.panel):
             for start in range(0, count, self.lanes):
-                keys = lang.opaque(first_key + min(start, count - self.lanes)) + lang.lanes(self.lanes)
-                bias = self.sequence.masked(zeros, head, query, keys)
+                bias = self.staged[place, start + lanes]
                 keeps, changes = keeps | (bias != -math.inf), changes | (bias != 0)
         return lang.reduce_lanes((keeps, changes), lambda a, b: (a[0] | b[0], a[1] | b[1]))
 
@@ -140,11 +163,9 @@ class _Task:
                 for rows, score in zip(self._vectors(0), scores, strict=True):
                     self.scores[step + key, rows] = score
 
-    def _apply_mask(self, top: Any, first_key: Any, count: Any) -> None:
-        for place in range(self.panel):
-            head, query = self._place(top + place)
-            for key in lang.unrolled_range(count, by=_UNROLL):
-                self.scores[key, place] = self.sequence.masked(self.scores[key, place], head, query, first_key + key)
+    def _add_to_scores(self, key: Any, rows: Any, bias: Any) -> None:
+        """A score that the mask drops may be NaN."""
+        self.scores[key, rows] = lang.select(bias == -math.inf, bias, self.scores[key, rows] + bias)
 
     def _hide_unseen(self, top: Any, first_key: Any, count: Any) -> None:
         """Only the keys at the edges are seen by some of a panel's rows and not by others."""

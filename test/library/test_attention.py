@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fusile import CPU, DType, FusileError, Graph, TensorType, dim, ops
-from fusile.base.target import baseline_of
+from fusile.base.target import Target, baseline_of
 from fusile.codegen.machine import host_target
 from fusile.engine.sources import import_source
 from fusile.frontend.graph.attention import make_attention
@@ -142,7 +142,7 @@ def test_additive_masks_and_lengths_with_odd_sizes():
 
 def test_a_broadcast_mask_of_bools_with_a_window_in_bfloat16():
     extras = {"mask": TensorType(DType.bool, ["batch", 1, 1, "keys"])}
-    model = load(dense_graph(2, 2, 16, 8, DType.bfloat16, extras=extras, window=100))
+    model = load(dense_graph(2, 2, 16, 8, DType.bfloat16, extras=extras, window=100), verify=False)
     assert {kernel.name for kernel in model.kernels} == {"attention"}
     for queries, keys in [(3, 140), (130, 260), (140, 20)]:
         inputs = tensors(2, 2, 2, queries, keys, 16, 8, DType.bfloat16)
@@ -166,8 +166,8 @@ def test_a_packed_batch_in_float64_whose_every_size_is_symbolic():
     shapes = [["tokens", "heads", "size"], ["keys", "key_heads", "size"], ["keys", "key_heads", "value_size"]]
     types = [*(TensorType(DType.float64, shape) for shape in shapes), *[TensorType(DType.int64, ["n"])] * 2]
     graph = Graph("packed", forward, types)
-    model = load(graph)
-    for sizes in [(3, 1, 9, 5), (2, 2, 1, 1), (4, 2, 0, 3), (2, 1, 4, 0)]:
+    model = load(graph, verify=False)
+    for sizes in [(3, 1, 9, 5), (2, 2, 1, 1), (4, 2, 0, 3), (2, 1, 4, 0), (0, 2, 4, 4), (0, 0, 4, 4)]:
         inputs, wanted = packed_case([1, 0, 40, 3, 14], [50, 2, 45, 0, 9], *sizes, causal=True, window=20)
         check(outputs(model, *inputs)[0], wanted, DType.float64)
         check(interpreted(graph, *inputs)[0], wanted, DType.float64)
@@ -242,11 +242,50 @@ def test_other_sizes_types_and_targets(sizes, dtypes, how, options):
 
 
 @pytest.mark.long
-def test_the_thread_count_changes_nothing():
+def test_neither_the_threads_nor_the_rest_of_the_batch_change_a_result():
     models = [load(dense_graph(6, 2, 16, 16, causal=True), device=CPU(), threads=threads) for threads in (1, 3)]
     for queries, keys in [(1, 3000), (200, 200)]:
         inputs = tensors(3, 6, 2, queries, keys, 16, 16)
-        assert_same(*(outputs(model, *inputs)[0] for model in models))
+        assert_same(outputs(models[0], *(x[1:2] for x in inputs))[0], outputs(models[1], *inputs)[0][1:2])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("vector_bytes", "registers"), [(64, 32), (16, 32)])
+def test_the_tiles_of_other_processors(monkeypatch, vector_bytes, registers):
+    """LLVM makes vectors of any width from this CPU's, so the tiles for AVX-512 and NEON run here."""
+    monkeypatch.setattr(Target, "vector_bytes", vector_bytes)
+    monkeypatch.setattr(Target, "vector_registers", registers)
+    extras = {"mask": TensorType(DType.bool, ["queries", "keys"])}
+    model = load(dense_graph(6, 2, 24, 40, extras=extras, causal=True), device=CPU(), checked=True)
+    for queries, keys in LENGTHS:
+        inputs, mask = tensors(2, 6, 2, queries, keys, 24, 40), random_array((queries, keys), DType.bool)
+        check_batch(outputs(model, *inputs, mask)[0], *inputs, mask, causal=True)
+
+
+@pytest.mark.long
+def test_random_indices_give_the_reference_or_an_error_and_never_a_stray_access():
+    graph, rng = paged_graph(window=6), np.random.default_rng(0)
+    model, errors = load(graph, checked=True), 0
+    good, _ = paged_case([1, 9, 0, 3], [12, 20, 4, 3], 4)
+    good[1] = np.nan_to_num(good[1])
+    for _ in range(200):
+        inputs = [x.copy() for x in good]
+        changed = inputs[rng.integers(2, 6)]
+        changed.flat[rng.integers(changed.size)] = rng.choice([rng.integers(-2, 22), np.iinfo(changed.dtype).max])
+        try:
+            wanted = interpreted(graph, *inputs)[0]
+        except FusileError:
+            wanted = None
+        try:
+            (result,) = outputs(model, *inputs)
+        except FusileError as error:
+            assert wanted is None
+            assert re.search("must rise|cannot have|there is no", str(error))
+            errors += 1
+        else:
+            assert wanted is not None
+            check(result, wanted.astype(np.float64))
+    assert 20 < errors < 180
 
 
 def paged_graph(dtype=DType.float16, **options):

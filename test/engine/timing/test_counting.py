@@ -30,6 +30,12 @@ def test_a_matmul_with_its_epilogue_at_symbolic_sizes():
     assert [values_of(shape, [(3, 7, 20)]) for shape in work.shapes.split(" @ ")] == [[3, 7, 20], [20, 30]]
 
 
+def test_causal_attention_counts_only_the_scores_that_it_keeps():
+    types = [TensorType(F32, [1, 2, 10, 4]), TensorType(F32, [1, 1, 10, 4])]
+    counts, _ = counted(lambda q, k: ops.attention(q, k, k, causal=True), types, (1, 2, 10, 4), (1, 1, 10, 4))
+    assert counts == [(2 * 55 * 2 * (4 + 4), 4 * (80 + 40 + 80), 0)]
+
+
 def test_a_gather_reads_what_it_picks_but_no_more_than_its_table():
     table = np.arange(8000, dtype=np.float32).reshape(1000, 8)
     counts, (work,) = counted(lambda ids: ops.constant(table)[ids], [TensorType(DType.int64, ["n"])], (5,))

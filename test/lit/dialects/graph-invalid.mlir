@@ -136,3 +136,11 @@ graph.func "search" inputs ["x"] outputs ["y"] (%x: !graph.tensor<[4, 1], f32>) 
   %y = graph.search %x for %x : !graph.tensor<[4, 1], i64>
   graph.output %y
 }
+
+// -----
+
+// CHECK: graph.attention: pages need lengths
+graph.func "attention" inputs ["x", "pages"] outputs ["y"] (%x: !graph.tensor<[1, 2, 3, 4], f32>, %pages: !graph.tensor<[1, 1], i32>) {
+  %y = graph.attention %x, %x, %x, %pages given ["pages"] : !graph.tensor<[1, 2, 3, 4], f32>
+  graph.output %y
+}
