@@ -10,6 +10,7 @@ import stat
 import threading
 import time
 import weakref
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -55,7 +56,7 @@ class MappedFile(mmap.mmap):
             raise FusileError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
 
     @staticmethod
-    def find(key: str) -> MappedFile | None:
+    def with_key(key: str) -> MappedFile | None:
         return _open.get(key)
 
     @staticmethod
@@ -78,8 +79,17 @@ class MappedFile(mmap.mmap):
     def check_unchanged(self) -> None:
         """A file that was renamed, removed or replaced is as good as ever. One that was written to is not."""
         now, then = os.fstat(self._descriptor), self._status
-        if (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns):
+        is_written = (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns)
+        if is_written or (now.st_ctime_ns != then.st_ctime_ns and not self._has_other_name_or_rights(now)):
             raise FusileError(f"{self.path} has changed since it was opened; call load_weights again")
+
+    def _has_other_name_or_rights(self, now: os.stat_result) -> bool:
+        """If not, a new `ctime` means that the file was written, and its `mtime` set back."""
+        rights = attrgetter("st_nlink", "st_mode", "st_uid", "st_gid")
+        try:
+            return rights(now) != rights(self._status) or not os.path.samestat(os.stat(self.path), now)
+        except OSError:
+            return True
 
     def release_pages(self) -> None:
         """They stay in the system's cache, and come back when they are read."""

@@ -34,7 +34,7 @@ def find_weight(store: Store, key: str, dtype: str, shape: list[int], place: lis
         return array
     if place is None and (content := store.read(key_of("weight", key))) is not None:
         raw = weight_copy(content)
-    elif place is not None and (file := MappedFile.find(place[0])) is not None:
+    elif place is not None and (file := MappedFile.with_key(place[0])) is not None:
         raw = file.bytes[place[1] :][: place[2]]
     else:
         raise WeightIsGone

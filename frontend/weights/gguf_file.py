@@ -9,12 +9,11 @@ import numpy as np
 from gguf import GGMLQuantizationType, GGUFEndian, GGUFReader, GGUFValueType, ReaderField
 
 from ...base.arrays import Array
-from ...base.deferred import Deferred
 from ...base.dtypes import DType
 from ...base.encodings import Encoding
 from ...base.errors import FusileError
 from ...base.mapped_file import MappedFile
-from .weight import Unusable, Weight
+from .weight import Unusable, Weight, weight_in_file
 
 _PLAIN = {
     "F32": DType.float32, "F16": DType.float16, "BF16": DType.bfloat16, "F64": DType.float64,
@@ -57,7 +56,7 @@ def _entry(file: MappedFile, start: int, field: ReaderField) -> Weight | Unusabl
         raise FusileError(
             f"{file.path} is cut short or damaged: it has {len(file):,} bytes, but {field.name!r} ends at {end:,}"
         )
-    return Weight(field.name, Deferred.in_file(file, start + offset, dtype.numpy, shape), encoding)
+    return weight_in_file(field.name, file, start + offset, dtype, shape, encoding)
 
 
 class _Reader(GGUFReader):

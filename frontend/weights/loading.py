@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from .weight import Unusable, Weight, Weights
 _Contents = tuple[dict[str, Weight | Unusable], dict[str, Any]]
 
 # What a folder is searched for, in this order.
-_PATTERNS = ("*.safetensors.index.json", "model.safetensors", "*.safetensors", "*.gguf")
+_PATTERNS = ("*.safetensors.index.json", "model.safetensors", "*.safetensors", "*-00001-of-*.gguf", "*.gguf")
+_GGUF_PART = re.compile(r"(.*)-[0-9]{5}-of-([0-9]{5})(\.gguf)", re.IGNORECASE)
 
 
 def load_weights(path: str | os.PathLike[str]) -> Weights:
@@ -26,6 +28,8 @@ def load_weights(path: str | os.PathLike[str]) -> Weights:
     if not isinstance(path, str | os.PathLike):
         raise FusileError(f"load_weights takes the path of a file or a folder, not {path!r}")
     found = _file_in(Path(path)) if os.path.isdir(path) else Path(path)
+    if part := _GGUF_PART.fullmatch(found.name):
+        return Weights(found, *_read_parts(found.parent, *part.groups()))
     return Weights(found, *(_read_shards if found.suffix.lower() == ".json" else _read_file)(found))
 
 
@@ -49,6 +53,12 @@ def _read_file(path: Path) -> _Contents:
     contents = read(file)
     file.check_unchanged()
     return contents
+
+
+def _read_parts(folder: Path, stem: str, count: str, suffix: str) -> _Contents:
+    """Of a GGUF file that was split. The first has the metadata."""
+    parts = [_read_file(folder / f"{stem}-{n:05}-of-{count}{suffix}") for n in range(1, max(int(count), 1) + 1)]
+    return {name: entry for entries, _ in parts for name, entry in entries.items()}, parts[0][1]
 
 
 def _read_shards(path: Path) -> _Contents:

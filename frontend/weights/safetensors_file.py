@@ -6,11 +6,10 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from ...base.deferred import Deferred
 from ...base.errors import FusileError
 from ...base.mapped_file import MappedFile
 from ...base.safetensors import DTYPES, table_of
-from .weight import Unusable, Weight
+from .weight import Unusable, Weight, weight_in_file
 
 
 def read(file: MappedFile) -> tuple[dict[str, Weight | Unusable], dict[str, Any]]:
@@ -25,6 +24,6 @@ def read(file: MappedFile) -> tuple[dict[str, Weight | Unusable], dict[str, Any]
     def entry(name: str, dtype: str, shape: list[int], offset: int) -> Weight | Unusable:
         if dtype not in DTYPES:
             return Unusable(f"has the type {dtype}, which is not supported; the types are {', '.join(DTYPES)}")
-        return Weight(name, Deferred.in_file(file, start + offset, DTYPES[dtype].numpy, shape))
+        return weight_in_file(name, file, start + offset, DTYPES[dtype], shape)
 
     return {name: entry(name, x["dtype"], x["shape"], x["data_offsets"][0]) for name, x in table.items()}, metadata

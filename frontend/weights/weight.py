@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,8 @@ from ...base.deferred import Deferred, materialize
 from ...base.dtypes import DType
 from ...base.encodings import Encoding
 from ...base.errors import FusileError, suggest
+from ...base.limits import MAX_INTERMEDIATE_RANK, MAX_TENSOR_BYTES
+from ...base.mapped_file import MappedFile
 from .groups import blocks_of_groups
 
 if TYPE_CHECKING:
@@ -120,6 +123,14 @@ class Unusable:
     """A tensor that is an error to ask for, though the rest of its file is good."""
 
     reason: str
+
+
+def weight_in_file(
+    name: str, file: MappedFile, offset: int, dtype: DType, shape: Sequence[int], encoding: str | None = None
+) -> Weight | Unusable:
+    if len(shape) > MAX_INTERMEDIATE_RANK or math.prod(filter(None, shape)) * dtype.itemsize > MAX_TENSOR_BYTES:
+        return Unusable(f"is misshapen: no tensor can have the shape {list(shape)}")
+    return Weight(name, Deferred.in_file(file, offset, dtype.numpy, shape), encoding)
 
 
 class MissingWeight(FusileError, KeyError):
