@@ -125,7 +125,7 @@ def test_reads_standard_input(opt, monkeypatch):
         ("--print-after cse,outline-kernels --print-changed", "outline-kernels"),
         (
             "--start-at cse --stop-before insert-copies --print-between-passes",
-            "cse fold-batch-norm select-kernels assign-layouts block-channels",
+            "cse hoist-from-calls fold-batch-norm select-kernels assign-layouts block-channels",
         ),
         ("-p dce,cse,dce,cse --start-at cse --stop-after dce --print-between-passes", "cse dce"),
     ],
@@ -187,7 +187,7 @@ def test_checks_passes_and_says_which_it_could_not(opt):
     status, printed = opt("model.mlir", "--check-passes", "--stop-after", "plan-memory", "-o", "out.mlir")
     assert status == 0
     assert re.fullmatch(
-        "// .* keep the result: fold-.*, outline-kernels, place-on-device\n// .*: bufferize, plan-memory\n", printed
+        "// .* keep the result: read-.*, outline-kernels, place-on-device\n// .*: bufferize, plan-memory\n", printed
     )
     Path("model.safetensors").unlink()
     status, printed = opt("model.mlir", "--check-passes")
