@@ -12,9 +12,9 @@ from typing import Any
 
 from ...base.dtypes import DType
 from ...frontend.lang import api as lang
-from ..algorithm.offsets import checked_offsets, part_with
 from . import gpu, one_row
 from .blocked import Blocks
+from .offsets import checked_offsets, part_with
 from .operands import pack_if_possible
 from .product import Matrices, Matrix, Product
 from .staging import Tiling
@@ -39,7 +39,7 @@ def _on_cpu(groups: _Groups, tiles: Tiles) -> None:
     for task in lang.parallel_range(work.total):
         group, first = work.find(task)
         if group.rows == 1:
-            one_row.multiply_strip(group, tiles, group.matrices(0), task - first)
+            one_row.multiply_strip(group, tiles, group.matrices(0), lang.opaque(task - first))
         else:
             Blocks(group, tiles).compute(lang.opaque(task - first))
 
@@ -101,7 +101,7 @@ class _Work:
     def find(self, task: Any) -> tuple[Product, Any]:
         """The group that has a task, and that group's first task."""
         number = part_with(task, self.first_tasks)
-        return self.group(number), self.first_tasks[number]
+        return self.group(number), lang.opaque(self.first_tasks[number])
 
 
 class _Group(Product):

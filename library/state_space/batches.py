@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...frontend.lang import api as lang
-from ..algorithm.offsets import checked_offsets, part_with
+from ..linalg.offsets import checked_offsets, part_with
 
 
 @dataclass(frozen=True, eq=False)

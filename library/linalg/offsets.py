@@ -6,7 +6,6 @@ from typing import Any
 
 from ...base.dtypes import DType
 from ...frontend.lang import api as lang
-from ..ordering.search import count_while
 
 
 def checked_offsets(offsets: lang.Ref, rows: Any) -> lang.Ref:
@@ -24,4 +23,9 @@ def checked_offsets(offsets: lang.Ref, rows: Any) -> lang.Ref:
 
 def part_with(position: Any, offsets: lang.Ref) -> Any:
     """The part that has a position, which is below the last offset."""
-    return lang.opaque(count_while(offsets.size - 2, lambda part: offsets[part + 1] <= position))
+    part, candidates = lang.cast(0, DType.int64), offsets.size - 1
+    while candidates > 1:
+        half = candidates // 2
+        part += lang.select(offsets[part + half] <= position, half, 0)
+        candidates -= half
+    return lang.opaque(part)
