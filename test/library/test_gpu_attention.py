@@ -154,6 +154,43 @@ def test_masks_and_an_epilogue(dtype, mask_type, queries):
     check_batch(-actual, *qkv, mask)
 
 
+@long
+@pytest.mark.parametrize(("dtype", "queries"), [(F16, 30), (F32, 1)], ids=str)
+def test_prologues_and_a_padded_batch_with_nan_beyond_its_lengths(dtype, queries):
+    def attend(q, k, v, lengths, mask):
+        return ops.attention(ops.permute_dims(q, (0, 2, 1, 3)), k.mT, ops.astype(v, dtype), lengths=lengths, mask=mask)
+
+    (q, k, v), mask = operands(2, 2, 2, queries, 140, 16, dtype), random_array((2, 2, queries, 140))
+    k[0, :, 77:] = v[0, :, 77:] = k[1] = v[1] = mask[0, ..., 77:] = np.nan
+    arrays = [q.swapaxes(1, 2), k.swapaxes(2, 3), v.astype(np.float64), np.int32([77, 0]), mask]
+    model = load(graph_of(attend, *arrays), device=gpu(), checked=True)
+    assert all("attention" in kernel.ops for kernel in model.kernels)
+    (actual,) = outputs(model, *arrays)
+    check(actual[0], expected(q[0], k[0, :, :77], v[0, :, :77], mask=mask[0, ..., :77]))
+    assert not actual[1].any()
+
+
+@long
+@pytest.mark.parametrize("dtype", [F16, F32], ids=str)
+@pytest.mark.parametrize(("queries", "keys"), [(1, 1), (17, 1), (20, 0), (1, 0), (0, 3)])
+def test_static_lengths_of_none_and_one(queries, keys, dtype):
+    qkv = operands(1, 2, 2, queries, keys, 8, dtype)
+    check_batch(*outputs(compiled(lambda *qkv: ops.attention(*qkv, window=5), *qkv), *qkv), *qkv, window=5)
+
+
+@long
+def test_the_workspace_is_at_most_linear_in_length():
+    def workspace(queries, keys):
+        types = [TensorType(F16, [1, 4, length, 64]) for length in (queries, keys, keys)]
+        return load(Graph("test", ops.attention, types), device=gpu()).explain().partition("Workspace:")[2]
+
+    def size(text):
+        return float(re.search(r"([\d.]+) KiB", text)[1])
+
+    assert workspace(8192, 8192).split() == ["none"]
+    assert size(workspace(1, 512)) < size(workspace(1, 8192)) <= 16 * size(workspace(1, 512))
+
+
 def paged_graph(size, dtype, cache_type):
     def attend(q, k, v, offsets, lengths, pages):
         return make_attention(q, k, v, causal=True, window=150, offsets=offsets, lengths=lengths, pages=pages)

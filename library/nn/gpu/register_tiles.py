@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 from ....base.dtypes import DType
 from ....base.limits import WARP_SIZE
@@ -44,32 +46,28 @@ class Warp:
         self._weights = padded_tile(sum_type, tiling.rows, tiling.keys)
 
     def add_scores(self, scores: lang.Tile) -> None:
-        tiling, queries, keys, wide = self._tiling, self._stage.queries, self._stage.keys, scores.dtype
-
-        def query(i: lang.Index, d: lang.Index) -> lang.Scalar:
-            return queries[tiling.own_row(i), d].astype(wide)
-
-        for first in range(0, tiling.depth, _RUN):
-            for d in each(_RUN):
-                at = first + d
-                fill(
-                    scores,
-                    lambda i, j, d=at: lang.fma(query(i, d), keys[tiling.own_keys(j), d].astype(wide), scores[i, j]),
-                )
+        tiling, queries, keys = self._tiling, self._stage.queries, self._stage.keys
+        _add_products(
+            scores, lambda i, d: queries[tiling.own_row(i), d], lambda d, j: keys[tiling.own_keys(j), d], tiling.depth
+        )
 
     def add_values(self, sums: lang.Tile, weights: lang.Tile) -> None:
         """A lane needs the weights of all its rows' keys, which reach it through shared memory."""
-        tiling, shared, wide = self._tiling, self._weights, sums.dtype
+        tiling, shared = self._tiling, self._weights
         lang.copy(tiling.own_part(shared, 1), weights)
         lang.warp_barrier()
         lanes = lang.Layout.row_major((1, tiling.across))
         values = self._stage.values.vectorize(tiling.result_lanes).distribute(lanes, lang.thread_idx.x % tiling.across)
-        of_step = tiling.results(wide)  # Summing each step by itself keeps long sums accurate.
-        for first in range(0, tiling.keys, 4):
-            for k in each(4):
-                at = first + k
-                fill(
-                    of_step,
-                    lambda i, j, k=at: lang.fma(shared[tiling.own_row(i), k], values[k, j].astype(wide), of_step[i, j]),
-                )
+        of_step = tiling.results(sums.dtype)  # Summing each step by itself keeps long sums accurate.
+        _add_products(of_step, lambda i, k: shared[tiling.own_row(i), k], lambda k, j: values[k, j], tiling.keys)
         fill(sums, lambda i, j: sums[i, j] + of_step[i, j])
+
+
+def _add_products(sums: lang.Tile, left: Callable[..., Any], right: Callable[..., Any], depth: int) -> None:
+    rows, vectors = sums.shape
+    for first in range(0, depth, _RUN):
+        for k in each(_RUN):
+            for i in each(rows):
+                element = left(i, first + k).astype(sums.dtype)
+                for j in each(vectors):
+                    sums[i, j] = lang.fma(element, right(first + k, j).astype(sums.dtype), sums[i, j])
