@@ -16,6 +16,7 @@ from collections.abc import Sequence
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from ...frontend.graph.graph import Graph
 from ...ir import graph, kernel
 from ...ir.digest import NoDigest, Spelling, ir_digest
 from ...passes.graph.select_kernels import SelectKernels
@@ -37,7 +38,11 @@ def compile_and_keep(request: Request, store: Store | None, files: ModelFiles | 
     if store is None or not _OWN_PASSES.issuperset(map(type, passes)):  # A user's pass may read anything.
         source = import_source(request.source, request.input_shapes)
         return build_artifact(source, request.target, request.threads, passes)
-    source = import_source(request.source, request.input_shapes, None if files is None else files.before_reading)
+    if isinstance(request.source, Graph) and request.input_shapes is None:
+        # Nothing here changes the module, so a hit need not pay for a copy.
+        source = Source(request.source._finished_module(), request.source._custom_ops)
+    else:
+        source = import_source(request.source, request.input_shapes, None if files is None else files.before_reading)
     # An op that is gone from the IR may still have decided a shape.
     if source.custom_ops or any(isinstance(op, graph.CallOp) for op in source.module.walk()):
         return _by_trace(request, source, passes, store)
