@@ -15,10 +15,10 @@ from xdsl.ir import Operation
 
 from ..base.arrays import Array
 from ..base.dtypes import DType
-from ..base.encodings import Encoding
 from ..ir import graph
 from ..ir.expr import Symbol
 from ..ir.interpreter import Interpreter, RunCustom
+from ..ir.reference.quantized import decoded, times_transpose
 from ..ir.scalar_table import primitive_of
 
 _EXACT = {"negative", "abs", "copysign", "maximum", "minimum", "floor", "ceil", "trunc", "round", "fmod"}
@@ -59,7 +59,8 @@ class Jittery(Interpreter):
 
     def _product_of_magnitudes(self, op: graph.ProductOp, operands: Sequence[Array]) -> Array:
         if isinstance(op, graph.DecodedMatmulOp):
-            return _magnitude(operands[0]) @ _magnitude(Encoding.named(op.encoding.data).decode(operands[1])).T
+            x, blocks, *offsets = operands
+            return times_transpose(op, _magnitude(x), _magnitude(decoded(op, blocks)), *offsets)
         return super().run(op, [*map(_magnitude, operands)])[0]
 
     def _pushed(self, exact: Array, error: Array | float) -> Array:

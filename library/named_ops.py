@@ -11,7 +11,7 @@ from .ordering.scan import scan
 from .ordering.scatter import scatter
 from .ordering.search import search
 from .ordering.sort import argsort
-from .quantization.kernels import decode, decoded_matmul
+from .quantization.kernels import decode, decoded_grouped_matmul, decoded_matmul
 from .state_space.causal_conv import causal_conv
 from .state_space.selective_scan import selective_scan
 
@@ -30,6 +30,7 @@ KERNELS = {
     "search": search,
     "decode": decode,
     "decoded_matmul": decoded_matmul,
+    "decoded_grouped_matmul": decoded_grouped_matmul,
     "selective_scan": selective_scan,
     "causal_conv": causal_conv,
 }

@@ -75,9 +75,10 @@ def _needs(op: Operation, used: dict[SSAValue, Dim]) -> Iterable[tuple[SSAValue,
         case graph.AttentionOp():
             rows = [(x, op.least_work[1] * type_of(x).shape[-1]) for x in (op.keys, op.values)]
             return [*rows, *((x, type_of(x).size) for x in (op.queries, *op.extras))]
-        case graph.GroupedMatmulOp():  # No more matrices are read than there are rows.
-            (groups, *matrix), rows = type_of(op.rhs).shape, op.type.shape[0]
-            return [(op.lhs, type_of(op.lhs).size), (op.rhs, minimum(groups, rows) * product(matrix))]
+        case graph.GroupedMatmulOp() | graph.DecodedMatmulOp() if op.offsets is not None:
+            x, matrices, _ = op.operands  # No more matrices are read than there are rows.
+            (groups, *matrix), rows = type_of(matrices).shape, op.type.shape[0]
+            return [(x, type_of(x).size), (matrices, minimum(groups, rows) * product(matrix))]
         case graph.CacheSlotsOp():
             return [(x, type_of(x).size) for x in op.operands[1:]]
         case graph.CacheAppendOp():

@@ -106,6 +106,11 @@ class Weight:
         """In a graph: `ops.constant(weight).T`."""
         return self._in_graph().T
 
+    @property
+    def mT(self) -> TensorValue:
+        """In a graph: `ops.constant(weight).mT`."""
+        return self._in_graph().mT
+
     def __getitem__(self, key: Any) -> TensorValue:
         """In a graph: `ops.constant(weight)[key]`."""
         return self._in_graph()[key]

@@ -13,7 +13,7 @@ from .. import graph, scalar_numpy
 from ..locations import describe
 
 
-def multiply_groups(op: graph.GroupedMatmulOp, x: Array, weights: Array, offsets: Array) -> Array:
+def multiply_groups(op: graph.GraphOp, x: Array, weights: Array, offsets: Array) -> Array:
     wide = np.float64 if op.type.dtype.is_float else op.type.dtype.numpy
     result = np.zeros((len(x), weights.shape[2]), wide)
     for rows, matrix in zip(_parts(op, offsets, len(x)), weights, strict=True):

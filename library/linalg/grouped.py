@@ -25,14 +25,14 @@ from .tiles import Tiles
 def grouped_matmul(out: lang.Output, a: lang.Input, b: lang.Input, offsets: lang.Input) -> None:
     """The kernel behind `ops.grouped_matmul`."""
     if lang.target().is_gpu:
-        _on_gpu(_Groups(out, a, b, offsets, is_packed=False))
+        multiply_groups_on_gpu(Groups(out, a, b, offsets, is_packed=False))
         return
     tiles = Tiles.choose(lang.target(), out.dtype.accumulator.itemsize, *map(lang.upper_bound, b.shape[1:]))
-    _on_cpu(_Groups(out, a, b, offsets, is_packed=pack_if_possible(b, tiles)), tiles)
+    _on_cpu(Groups(out, a, b, offsets, is_packed=pack_if_possible(b, tiles)), tiles)
 
 
-def _on_cpu(groups: _Groups, tiles: Tiles) -> None:
-    def task_count(group: Product) -> Any:
+def _on_cpu(groups: Groups, tiles: Tiles) -> None:
+    def task_count(group: Group) -> Any:
         return one_row.strip_count(group, tiles) if group.rows == 1 else Blocks(group, tiles).count
 
     work = groups.share_out(task_count)
@@ -44,10 +44,10 @@ def _on_cpu(groups: _Groups, tiles: Tiles) -> None:
             Blocks(group, tiles).compute(lang.opaque(task - first))
 
 
-def _on_gpu(groups: _Groups) -> None:
+def multiply_groups_on_gpu(groups: Groups) -> None:
     rows, count = groups.a.shape[0], groups.b.shape[0]
     used = lang.maximum(lang.minimum(count, rows), 1)
-    typical = _Group(groups, 0, 0, lang.ceildiv(rows, used))
+    typical = Group(groups, 0, 0, lang.ceildiv(rows, used))
     typical.batches = used
 
     def launch(multiply: Callable[..., None], tiling: Tiling) -> None:
@@ -65,14 +65,17 @@ def _on_gpu(groups: _Groups) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class _Groups:
+class Groups:
     out: lang.Ref
     a: lang.Ref
-    b: lang.Ref
+    b: Any
     offsets: lang.Ref
     is_packed: bool
 
-    def share_out(self, task_count: Callable[[Product], Any]) -> _Work:
+    def matrix(self, number: Any) -> Any:
+        return Matrix(self.b, (number,), self.b.shape[1:2])
+
+    def share_out(self, task_count: Callable[[Group], Any]) -> _Work:
         starts, count = checked_offsets(self.offsets, self.a.shape[0]), self.b.shape[0]
         work = _Work(self, starts, lang.scratch(DType.int64, [count + 1]))
         work.first_tasks[0] = total = lang.cast(0, DType.int64)
@@ -86,7 +89,7 @@ class _Groups:
 class _Work:
     """For each group, where its rows and its tasks start."""
 
-    groups: _Groups
+    groups: Groups
     starts: lang.Ref
     first_tasks: lang.Ref
 
@@ -94,24 +97,24 @@ class _Work:
     def total(self) -> Any:
         return self.first_tasks[self.first_tasks.size - 1]
 
-    def group(self, number: Any) -> Product:
+    def group(self, number: Any) -> Group:
         start = self.starts[number]
-        return _Group(self.groups, number, lang.opaque(start), lang.opaque(self.starts[number + 1] - start))
+        return Group(self.groups, number, lang.opaque(start), lang.opaque(self.starts[number + 1] - start))
 
-    def find(self, task: Any) -> tuple[Product, Any]:
+    def find(self, task: Any) -> tuple[Group, Any]:
         """The group that has a task, and that group's first task."""
         number = part_with(task, self.first_tasks)
         return self.group(number), lang.opaque(self.first_tasks[number])
 
 
-class _Group(Product):
-    def __init__(self, groups: _Groups, number: Any, first_row: Any, rows: Any) -> None:
+class Group(Product):
+    def __init__(self, groups: Groups, number: Any, first_row: Any, rows: Any) -> None:
         super().__init__(groups.out, groups.a, groups.b, groups.is_packed)
-        self.number, self.first_row, self.batches, self.rows = number, first_row, 1, rows
+        self.right, self.first_row, self.batches, self.rows = groups.matrix(number), first_row, 1, rows
 
     def matrices(self, batch: Any) -> Matrices:
         a, out = (_Rows(tensor, (), (self.rows,), self.first_row) for tensor in (self.a, self.out))
-        return Matrices(a, Matrix(self.b, (self.number,), (self.depth,)), out, self.sum_type)
+        return Matrices(a, self.right, out, self.sum_type)
 
 
 @dataclass(frozen=True)

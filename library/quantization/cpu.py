@@ -7,15 +7,16 @@ Both add in the same order, so a row's result does not depend on how many rows c
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from ...base.dtypes import DType
 from ...frontend.lang import api as lang
+from ..linalg.grouped import Group
 from ..linalg.product import Matrix
 from .formats import Format
 from .panels import Panel, StoredPanel, UnpackedSlice, interleaved_panels
 from .rounding import RoundedRows
+from .weights import QuantizedGroups, Weights
 
 # A register tile. Its eight integer sums leave room for the codes and the products.
 _ROWS, _VECTORS = 4, 2
@@ -26,84 +27,100 @@ _FEWEST_ROWS = 32
 
 
 def multiply_on_cpu(out: lang.Ref, x: lang.Ref, blocks: lang.Input, stored: Format) -> None:
-    lanes = lang.target().lanes(DType.int32.itemsize)
-    blocks.pack(interleaved_panels(blocks.type.shape, _VECTORS * lanes))
-    left, result = Matrix(x, (), x.shape[:-1]), Matrix(out, (), out.shape[:-1])
-    rows = left.shape[0]
-    padded_rows = lang.ceildiv(rows, _ROWS) * _ROWS
-    rounded = RoundedRows(left, padded_rows, stored.GROUP, with_sums=stored.HAS_OFFSET)
-    rounded.fill(lang.select(rows == 1, 1, padded_rows))
-    product = _Product(result, rounded, blocks, stored, lanes)
-    if rows == 1:
-        product.one_row()
+    rounded = _prepared(x, blocks, stored)
+    product = _Product(Matrix(out, (), out.shape[:-1]), rounded, 0, Weights(blocks, stored))
+    if product.rows == 1:
+        for task in lang.parallel_range(product.strips):
+            product.multiply_strip(task)
     else:
-        product.many_rows()
+        for task in lang.parallel_range(product.bands * product.panels):
+            product.multiply_block(task)
 
 
-@dataclass(frozen=True)
+def multiply_groups_on_cpu(out: lang.Ref, x: lang.Ref, blocks: lang.Input, offsets: lang.Ref, stored: Format) -> None:
+    rounded = _prepared(x, blocks, stored)
+
+    def product_of(group: Group) -> _Product:
+        matrices = group.matrices(0)
+        return _Product(matrices.result, rounded, group.first_row, matrices.right)
+
+    def task_count(group: Group) -> Any:
+        product = product_of(group)
+        return product.strips if product.rows == 1 else product.bands * product.panels
+
+    work = QuantizedGroups(out, x, Weights(blocks, stored), offsets, is_packed=True).share_out(task_count)
+    for task in lang.parallel_range(work.total):
+        group, first = work.find(task)
+        if group.rows == 1:
+            product_of(group).multiply_strip(lang.opaque(task - first))
+        else:
+            product_of(group).multiply_block(lang.opaque(task - first))
+
+
+def _lanes() -> int:
+    return lang.target().lanes(DType.int32.itemsize)
+
+
+def _prepared(x: lang.Ref, blocks: lang.Input, stored: Format) -> RoundedRows:
+    blocks.pack(interleaved_panels(blocks.type.shape, _VECTORS * _lanes()))
+    return RoundedRows(Matrix(x, (), x.shape[:-1]), stored.GROUP, spare_rows=_ROWS - 1, with_sums=stored.HAS_OFFSET)
+
+
 class _Product:
-    result: Matrix
-    rounded: RoundedRows
-    blocks: lang.Ref
-    stored: Format
-    lanes: int
+    """The rounded rows from `first_row` on, times one matrix."""
 
-    @property
-    def width(self) -> int:
-        return _VECTORS * self.lanes
+    def __init__(self, result: Matrix, rounded: RoundedRows, first_row: Any, weights: Weights) -> None:
+        self.result, self.rounded, self.first_row, self.weights = result, rounded, first_row, weights
+        self.rows, self.columns = result.shape
+        self.lanes, self.width, self.group_size = _lanes(), _VECTORS * _lanes(), weights.stored.GROUP
+        self.groups, self.panels = weights.shape[0] // self.group_size, lang.ceildiv(self.columns, self.width)
+        depth = max(weights.shape[0], 1)
+        # For one row, a task is a strip of panels.
+        self.strip_panels = lang.ceildiv(_PRODUCTS_PER_TASK, depth * self.width)
+        self.strips = lang.ceildiv(self.panels, self.strip_panels)
+        # For more, it is a band of rows and a panel. The band stays in half of L2, a slice of the panel in half of L1.
+        target, code_bytes = lang.target(), DType.int16.itemsize
+        self.band_tiles = max(target.l2_bytes // 2 // (depth * code_bytes), _FEWEST_ROWS) // _ROWS
+        self.tiles = lang.ceildiv(self.rows, _ROWS)
+        self.bands = lang.ceildiv(self.tiles, self.band_tiles)
+        slices = max(round(depth * self.width * code_bytes / (target.l1_bytes // 2)), 1)
+        self.slice_groups = max(lang.ceildiv(self.groups, slices), 1)
 
-    @property
-    def groups(self) -> int:
-        return self.rounded.x.shape[1] // self.stored.GROUP
+    def multiply_strip(self, strip: Any) -> None:
+        totals = lang.scratch(DType.float32, [1, self.width])
+        for number in range(strip * self.strip_panels, min((strip + 1) * self.strip_panels, self.panels)):
+            totals[0, lang.lanes(self.width)] = 0
+            for group in range(self.groups):
+                self._add_group(totals, 0, [0], self._panel(number), group)
+            self._store(totals, 0, 1, number)
 
-    @property
-    def panels(self) -> Any:
-        return lang.ceildiv(self.result.shape[1], self.width)
-
-    def one_row(self) -> None:
-        per_task = lang.ceildiv(_PRODUCTS_PER_TASK, max(self.groups, 1) * self.stored.GROUP * self.width)
-        for task in lang.parallel_range(lang.ceildiv(self.panels, per_task)):
-            totals = lang.scratch(DType.float32, [1, self.width])
-            for number in range(task * per_task, min((task + 1) * per_task, self.panels)):
-                totals[0, lang.lanes(self.width)] = 0
-                for group in range(self.groups):
-                    self._add_group(totals, 0, [0], self._panel(number), group)
-                self._store(totals, 0, 1, number)
-
-    def many_rows(self) -> None:
-        """A task's rows stay in half of L2 from panel to panel, and a slice of its panel in half of L1."""
-        target, rows, group_bytes = lang.target(), self.result.shape[0], self.stored.GROUP * DType.int16.itemsize
-        most_tiles = max(target.l2_bytes // 2 // (max(self.groups, 1) * group_bytes), _FEWEST_ROWS) // _ROWS
-        most_groups = target.l1_bytes // 2 // (self.width * group_bytes)
-        tiles, slices = lang.ceildiv(rows, _ROWS), max(round(self.groups / most_groups), 1)
-        bands, slice_groups = lang.ceildiv(tiles, most_tiles), max(lang.ceildiv(self.groups, slices), 1)
-        for task in lang.parallel_range(bands * self.panels):
-            band, number = lang.unravel(task, (bands, self.panels))
-            top = lang.opaque(tiles * band // bands * _ROWS)
-            count = lang.opaque(tiles * (band + 1) // bands * _ROWS - top)
-            totals = lang.scratch(DType.float32, [most_tiles * _ROWS, self.width])
-            for row in range(count):
-                totals[row, lang.lanes(self.width)] = 0
-            for first in range(0, self.groups, slice_groups):
-                length = min(slice_groups, self.groups - first)
-                unpacked = UnpackedSlice(self._panel(number), first, length, slice_groups)
-                for tile in range(0, count, _ROWS):
-                    for group in range(first, first + length):
-                        self._add_group(totals, top, [tile + r for r in lang.static_range(_ROWS)], unpacked, group)
-            self._store(totals, top, min(count, rows - top), number)
+    def multiply_block(self, block: Any) -> None:
+        band, number = lang.unravel(block, (self.bands, self.panels))
+        top = lang.opaque(self.tiles * band // self.bands * _ROWS)
+        count = lang.opaque(self.tiles * (band + 1) // self.bands * _ROWS - top)
+        totals = lang.scratch(DType.float32, [self.band_tiles * _ROWS, self.width])
+        for row in range(count):
+            totals[row, lang.lanes(self.width)] = 0
+        for first in range(0, self.groups, self.slice_groups):
+            length = min(self.slice_groups, self.groups - first)
+            unpacked = UnpackedSlice(self._panel(number), first, length, self.slice_groups)
+            for tile in range(0, count, _ROWS):
+                for group in range(first, first + length):
+                    self._add_group(totals, top, [tile + r for r in lang.static_range(_ROWS)], unpacked, group)
+        self._store(totals, top, min(count, self.rows - top), number)
 
     def _panel(self, number: Any) -> StoredPanel:
-        return StoredPanel(self.blocks, self.stored, number * self.width, self.width, self.lanes)
+        return StoredPanel(self.weights, number * self.width, self.width, self.lanes)
 
     def _add_group(self, totals: lang.Ref, top: Any, rows: list[Any], panel: Panel, group: Any) -> None:
-        rounded, size = self.rounded, self.stored.GROUP
+        rounded, size, first = self.rounded, self.group_size, self.first_row + top
         columns = lang.static_range(0, self.width, self.lanes)
         panel.prefetch(group)
         sums = [[lang.splat(0, DType.int32, self.lanes) for _ in rows] for _ in columns]
         for pair in lang.unrolled_range(size // 4, by=size // 4):
             for k in (2 * pair, 2 * pair + size // 2):  # Four-bit codes that are so far apart often share a byte.
                 codes = [panel.codes(group, k, column) for column in columns]
-                left = [rounded.pair(top + row, group * size + k, self.lanes) for row in rows]
+                left = [rounded.pair(first + row, group * size + k, self.lanes) for row in rows]
                 # Left to itself, LLVM reorders these sums until they no longer fit in the registers.
                 sums = [
                     [lang.intrinsics.hold(sums[v][r] + lang.dot_pairs(x, y)) for r, x in enumerate(left)]
@@ -115,11 +132,11 @@ class _Product:
             for row, total in zip(rows, column_sums, strict=True):
                 part = total.astype(DType.float32) * scale
                 if rounded.sums is not None:
-                    part = lang.fma(offset, rounded.sums[top + row, group], part)
-                totals[row, vector] = lang.fma(part, rounded.scales[top + row, group], totals[row, vector])
+                    part = lang.fma(offset, rounded.sums[first + row, group], part)
+                totals[row, vector] = lang.fma(part, rounded.scales[first + row, group], totals[row, vector])
 
     def _store(self, totals: lang.Ref, top: Any, rows: Any, panel: Any) -> None:
         first = panel * self.width
         for row in range(rows):
-            for column in lang.vector_range(min(self.width, self.result.shape[1] - first)):
+            for column in lang.vector_range(min(self.width, self.columns - first)):
                 self.result[top + row, first + column] = totals[row, column]

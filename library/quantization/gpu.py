@@ -6,16 +6,18 @@ A few rows of `x` meet each run in registers. More rows take the tiled matmul, a
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from ...base.dtypes import DType
 from ...base.limits import WARP_SIZE
 from ...frontend.lang import api as lang
+from ..linalg import grouped
 from ..linalg.gpu import with_best_tiling
 from ..linalg.product import Matrices, Matrix, Product
 from ..linalg.staging import Encoded
 from .formats import BlockOfRow, Format
+from .weights import QuantizedGroups, Weights
 
 # In every encoding, this many neighbours share their scales. A warp's runs are then two or three lines of the cache.
 _RUN = 8
@@ -29,13 +31,20 @@ _CARRIER, _CARRIER_BITS = 1.5 * 2**23, 0x4B400000
 
 
 def multiply_on_gpu(out: lang.Ref, x: lang.Ref, blocks: lang.Ref, stored: Format) -> None:
-    product = _Product(out, x, _Weights(blocks, stored, (x.shape[-1], blocks.shape[0])))
+    product = _Product(out, x, _Weights(blocks, stored))
     if product.rows == 1:
         _multiply_by_warps(product, 1)
     elif product.rows <= _FEW_ROWS or product.depth == 0:
         _multiply_by_warps(product, _ROWS_OF_WARP)
     else:
         with_best_tiling(product, lambda kernel, tiling: tiling.launch(kernel, product))
+
+
+def multiply_groups_on_gpu(out: lang.Ref, x: lang.Ref, blocks: lang.Ref, offsets: lang.Ref, stored: Format) -> None:
+    if x.shape[1] == 0:  # There is no run to decode.
+        lang.foreach(out, lambda _: 0)
+    else:
+        grouped.multiply_groups_on_gpu(QuantizedGroups(out, x, _Weights(blocks, stored), offsets, is_packed=False))
 
 
 def _multiply_by_warps(product: _Product, height: int) -> None:
@@ -69,19 +78,11 @@ def _multiply_by_warps(product: _Product, height: int) -> None:
     lang.launch(multiply_tile, grid_dim=grid[0] * grid[1], block_dim=(WARP_SIZE, _WARPS))
 
 
-@dataclass(frozen=True)
-class _Weights(Encoded):
-    """The right-hand matrix, of which each row of `blocks` is a column."""
-
-    blocks: lang.Ref
-    stored: Format
-    shape: tuple[Any, Any]
-    dtype = DType.float32
-
+class _Weights(Weights, Encoded):
     def run(self, column: Any, number: Any) -> Any:
         """A column's elements from `number * _RUN` on, as a vector, exactly as `graph.decode` gives them."""
         start, first = self.stored.locate(number * _RUN)
-        block = _BlockInPairs(self.blocks, (column,), start)
+        block = _BlockInPairs(self.blocks, (*self.batch, column), start)
         scaling = self.stored.scaling(block, first // self.stored.GROUP)
         scaling = replace(scaling, zero=_CARRIER + (0 if scaling.zero is None else scaling.zero))
         codes = self.stored.code(block.widened, first)

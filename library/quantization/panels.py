@@ -13,14 +13,17 @@ from typing import Any, Protocol
 from ...base.dtypes import DType
 from ...frontend.lang import api as lang
 from .formats import Format
+from .weights import Weights
 
 # How far ahead the weights are asked for: about what arrives from memory while one request is under way.
 _PREFETCH_BYTES, _CACHE_LINE = 2048, 64
 
 
 def interleaved_panels(shape: tuple[Any, ...], width: int) -> lang.Layout:
-    columns, size = shape
-    return lang.Layout(((width, (columns + width - 1) // width), (2, size // 2)), ((2, width * size), (1, 2 * width)))
+    *stack, columns, size = shape
+    panels = (columns + width - 1) // width
+    strides: Any = lang.Layout.row_major([*stack, panels * width * size]).stride
+    return lang.Layout((*stack, (width, panels), (2, size // 2)), (*strides[:-1], (2, width * size), (1, 2 * width)))
 
 
 class Panel(Protocol):
@@ -38,11 +41,14 @@ class Panel(Protocol):
 
 @dataclass(frozen=True)
 class StoredPanel:
-    blocks: lang.Ref
-    stored: Format
+    weights: Weights
     first_column: Any
     width: int
     lanes: int
+
+    @property
+    def stored(self) -> Format:
+        return self.weights.stored
 
     def codes(self, group: Any, k: Any, column: int) -> Any:
         block, element = self._locate(group, column)
@@ -60,7 +66,7 @@ class StoredPanel:
         groups_in_block = encoding.block_size // self.stored.GROUP
         ahead = lang.opaque((group * encoding.block_bytes // groups_in_block + _PREFETCH_BYTES // self.width) // 2)
         for pair in lang.static_range(0, lang.ceildiv(encoding.block_bytes, 2 * groups_in_block), pairs_in_line):
-            self.blocks.prefetch(self.first_column, 2 * (ahead + pair))
+            self.weights.blocks.prefetch(*self.weights.batch, self.first_column, 2 * (ahead + pair))
 
     def _scaling(self, group: Any, column: int) -> Any:
         block, element = self._locate(group, column)
@@ -68,7 +74,7 @@ class StoredPanel:
 
     def _locate(self, group: Any, column: int) -> tuple[_BlockOfColumns, Any]:
         start, element = self.stored.locate(group * self.stored.GROUP)
-        return _BlockOfColumns(self.blocks, self.first_column + column, start, self.lanes), element
+        return _BlockOfColumns(self.weights, self.first_column + column, start, self.lanes), element
 
 
 class UnpackedSlice:
@@ -111,7 +117,7 @@ class UnpackedSlice:
 class _BlockOfColumns:
     """One block of as many columns as a vector has lanes."""
 
-    blocks: lang.Ref
+    weights: Weights
     column: Any
     start: Any
     lanes: int
@@ -129,4 +135,4 @@ class _BlockOfColumns:
 
     def _bytes(self, at: Any) -> Any:
         lane = lang.lanes(2 * self.lanes)
-        return self.blocks[self.column + lane // 2, (self.start + at) // 2 * 2 + lane % 2]
+        return self.weights.blocks[*self.weights.batch, self.column + lane // 2, (self.start + at) // 2 * 2 + lane % 2]

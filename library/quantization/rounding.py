@@ -18,22 +18,23 @@ _ELEMENTS_PER_TASK = 4096
 
 
 class RoundedRows:
-    """Each group of a row is `scale * code`, with its largest element at ±32767. Rows past the end repeat the last."""
+    """Each group of a row is `scale * code`, with its largest element at ±32767.
 
-    def __init__(self, x: Matrix, rows: Any, group: int, *, with_sums: bool) -> None:
+    Unless there is only one row, spare rows repeat the last, for a register tile that hangs over the end.
+    """
+
+    def __init__(self, x: Matrix, group: int, *, spare_rows: int, with_sums: bool) -> None:
         self.x, self.group = x, group
-        depth = x.shape[1]
-        self.pairs = lang.scratch(DType.int32, [rows, depth // 2])  # Two codes in each.
-        self.scales = lang.scratch(DType.float32, [rows, depth // group])
-        self.sums = lang.scratch(DType.float32, [rows, depth // group]) if with_sums else None  # Of codes.
-
-    def fill(self, rows: Any) -> None:
-        count, depth = self.x.shape
+        count, depth = x.shape
+        self.pairs = lang.scratch(DType.int32, [count + spare_rows, depth // 2])  # Two codes in each.
+        self.scales = lang.scratch(DType.float32, [count + spare_rows, depth // group])
+        self.sums = lang.scratch(DType.float32, self.scales.shape) if with_sums else None  # Of codes.
+        rows = lang.select(count > 1, count + spare_rows, count)
         per_task = lang.ceildiv(_ELEMENTS_PER_TASK, max(depth, 1))
         for task in lang.parallel_range(lang.ceildiv(rows, per_task)):
             for row in range(task * per_task, min((task + 1) * per_task, rows)):
                 source = lang.opaque(min(row, count - 1))
-                for number in range(depth // self.group):
+                for number in range(depth // group):
                     self._round(source, row, number)
 
     def _round(self, source: Any, row: Any, number: Any) -> None:

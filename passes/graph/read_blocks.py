@@ -67,6 +67,8 @@ def _reading_blocks(op: Operation) -> SSAValue | None:
         return _decoded(op, rows.blocks(op), rows.decode)
     if isinstance(op, graph.GatherOp) and isinstance(decode := op.table.owner, graph.DecodeOp):
         return _gathered(op, decode)
+    if isinstance(op, graph.GroupedMatmulOp) and (rows := _Rows.of(op.rhs)) and rows.axis == 1:
+        return rows.times(op, op.lhs, op.offsets)
     if isinstance(op, graph.MatmulOp) and type_of(op.rhs).rank == 2:
         if (rows := _Rows.of(op.rhs)) and rows.axis == 0:
             return rows.times(op, op.lhs)
@@ -104,11 +106,11 @@ class _Rows:
             return self.decode.blocks
         return _view(place, self.decode.blocks, shape, index_map)
 
-    def times(self, place: Operation, x: SSAValue) -> SSAValue:
+    def times(self, place: Operation, x: SSAValue, *offsets: SSAValue) -> SSAValue:
         blocks = self.blocks(place)
-        result = TensorType(type_of(x).dtype, (*type_of(x).shape[:-1], type_of(blocks).shape[0]))
+        result = TensorType(type_of(x).dtype, (*type_of(x).shape[:-1], type_of(blocks).shape[-2]))
         product = graph.DecodedMatmulOp.make(
-            [x, blocks], [TensorAttr.new(result)], encoding=self.decode.get("encoding")
+            [x, blocks, *offsets], [TensorAttr.new(result)], encoding=self.decode.get("encoding")
         )
         return insert_before(place, product)
 

@@ -11,7 +11,7 @@ from fusile.engine.compiler import compile_source
 from fusile.engine.sources import import_source
 from fusile.library.linalg import gpu as choice
 from nvidia_tools import assemble
-from quantized import ENCODINGS, random_blocks
+from quantized import ENCODINGS, assert_is_product, random_blocks
 from support import gpu, graph_of, load, outputs, random_array
 
 long = pytest.mark.long
@@ -68,3 +68,14 @@ def test_no_variant_spills_or_loads_codes_one_by_one(name, target):
     machine_code = code.machine_code()
     singles, pairs = (len(re.findall(rf"LDG\.E\.[US]{bits}\b", machine_code)) for bits in (8, 16))
     assert singles < pairs if name.endswith("_k") else singles == 0  # The K-quants have scales of one byte.
+
+
+def test_quantized_experts_run_on_the_simulator_and_do_not_spill():
+    blocks, weights = random_blocks("q4_k", (3, 20, 256))
+    x, offsets = random_array((7, 256)), np.int32([0, 1, 1, 7])
+    graph = graph_of(lambda x, at: ops.grouped_matmul(x, ops.dequantize_blocks(blocks, "q4_k").mT, at), x, offsets)
+    (product,) = outputs(load(graph, device=gpu()), x, offsets)
+    assert_is_product(product[:1], x[:1], weights[0])
+    assert_is_product(product[1:], x[1:], weights[2])
+    code = assemble(compile_source(import_source(graph), NAMED_TARGETS["sm_80"])[1].ptx, "sm_80")
+    assert code.spilled_bytes == 0, code.log

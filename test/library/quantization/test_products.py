@@ -1,17 +1,18 @@
 """Kernels that read quantized blocks, against the `gguf` package and NumPy in float64."""
 
 import re
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
-from fusile import DType, Graph, TensorType, ops
+from fusile import DType, FusileError, Graph, TensorType, ops
 from fusile.base.target import baseline_of, named_target
 from fusile.codegen.machine import host_target
 from fusile.engine.compiler import compile_source
 from fusile.engine.sources import import_source
 from quantized import ENCODINGS, assert_is_product, random_blocks
-from support import graph_of, load, outputs, random_array, run
+from support import graph_of, interpreted, load, outputs, random_array, run
 
 
 @pytest.mark.parametrize("name", ENCODINGS)
@@ -66,6 +67,25 @@ def test_blocks_may_be_an_input_with_any_number_of_rows():
     model = load(graph_of(forward, x, blocks, shapes=[["m", 96], ["n", 54]]))
     for rows, columns in [(3, 21), (1, 1), (2, 0)]:
         assert_is_product(outputs(model, x[:rows], blocks[:columns])[0], x[:rows], weights[:columns])
+
+
+@pytest.mark.parametrize("name", ["q4_0", "q6_k"])
+def test_each_expert_multiplies_its_own_rows(name):
+    blocks, weights = random_blocks(name, (4, 21, 256))
+    x = random_array((23, 256))
+
+    def forward(x, offsets):
+        return ops.grouped_matmul(x, ops.dequantize_blocks(blocks, name).mT, offsets)
+
+    graph = graph_of(forward, x, np.zeros(5, np.int32), shapes=[["m", 256], [5]])
+    model = load(graph, checked=name == "q4_0")
+    assert {kernel.ops for kernel in model.kernels} == {("grouped_matmul",)}
+    with pytest.raises(FusileError, match="offsets must rise from 0 to the number of rows, 23"):
+        model.execute(x, np.int32([0, 5, 30, 20, 23]))
+    for offsets in np.int32([[0, 1, 1, 18, 23], [0, 0, 0, 1, 1], [0, 0, 2, 2, 2], [0] * 5]):
+        for (product,) in (outputs(model, x[: offsets[-1]], offsets), interpreted(graph, x[: offsets[-1]], offsets)):
+            for (start, end), matrix in zip(pairwise(offsets), weights, strict=True):
+                assert_is_product(product[start:end], x[start:end], matrix)
 
 
 def test_a_product_of_no_depth_is_zero():
