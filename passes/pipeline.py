@@ -22,8 +22,8 @@ from .graph.fold_weights import FoldWeights
 from .graph.form_fusions import FormFusions
 from .graph.hoist_from_calls import HoistFromCalls
 from .graph.insert_copies import InsertCopies
-from .graph.read_blocks import ReadBlocks
 from .graph.keep_weights_narrow import KeepWeightsNarrow
+from .graph.read_blocks import ReadBlocks
 from .graph.select_kernels import SelectKernels
 from .graph.split_reductions import SplitReductions
 from .host.bufferize import Bufferize

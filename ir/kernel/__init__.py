@@ -20,7 +20,18 @@ from .function import (
     symbols_read_by,
     unused_title,
 )
-from .gpu import FENCE_SCOPES, BallotOp, BarrierOp, FastExp2Op, FenceOp, GridOp, SharedOp, ShuffleOp, ThreadOp, grid_around
+from .gpu import (
+    FENCE_SCOPES,
+    BallotOp,
+    BarrierOp,
+    FastExp2Op,
+    FenceOp,
+    GridOp,
+    SharedOp,
+    ShuffleOp,
+    ThreadOp,
+    grid_around,
+)
 from .indices import IndexedOp, IndexOp
 from .loops import UNROLL, ForeachOp, LoopOp, ParallelOp, SimdOp, runs_in_task, unroll_factor
 from .memory import (

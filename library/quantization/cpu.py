@@ -128,7 +128,7 @@ class _Product:
                 ]
         for column, column_sums in zip(columns, sums, strict=True):
             scale, vector = panel.scale(group, column), column + lang.lanes(self.lanes)
-            offset = None if rounded.sums is None else panel.offset(group, column)
+            offset = 0 if rounded.sums is None else panel.offset(group, column)
             for row, total in zip(rows, column_sums, strict=True):
                 part = total.astype(DType.float32) * scale
                 if rounded.sums is not None:

@@ -91,7 +91,8 @@ class _Rows:
         shape = type_of(value).shape
         index_map = IndexMap.over(shape, lambda at: at)
         while isinstance(view := value.owner, graph.ViewOp):
-            value, index_map = view.source, IndexMap.over(shape, lambda at, m=index_map: view.map.data(m(at)))
+            source_of = view.map.data
+            value, index_map = view.source, IndexMap.over(shape, lambda at, f=source_of, g=index_map: f(g(at)))
         if not isinstance(decode := value.owner, graph.DecodeOp):
             return None
         axes = (axis for axis in range(len(shape)) if _runs_along_rows(index_map, shape, axis, decode))
