@@ -1,6 +1,7 @@
 """examples/llama.py on a small random model, against NumPy. test/pytorch has the real one, against transformers."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -58,9 +59,16 @@ def generator_of(model, capacity, quantize=None):
 
 
 def changed(folder, tmp_path, **changes):
-    copy = shutil.copytree(folder, tmp_path / "model")
-    (copy / "config.json").write_text(json.dumps(tiny_llama.CONFIG | changes))
+    """It links to the other files, so that the compile cache knows the weights."""
+    copy = shutil.copytree(folder, tmp_path / "model", copy_function=os.symlink)
+    replace(copy / "config.json", json.dumps(tiny_llama.CONFIG | changes))
     return copy
+
+
+def replace(file, content):
+    file.unlink(missing_ok=True)
+    if content is not None:
+        file.write_text(content)
 
 
 def test_it_prints_only_the_new_text_and_then_the_speed(command, folder):
@@ -201,7 +209,7 @@ def test_what_fits_is_printed_before_the_cache_is_full(command, folder, tmp_path
         ({"hidden_size": None}, "hidden_size is missing"),
         ({"num_attention_heads": 0}, "num_attention_heads must be a positive int, not 0"),
         ({"rms_norm_eps": "small"}, "rms_norm_eps must be a positive float, not 'small'"),
-        ({"num_key_value_heads": 4}, "6 heads cannot share 4 key-value heads"),
+        ({"num_key_value_heads": 3}, "8 heads cannot share 3 key-value heads"),
     ],
 )
 def test_a_config_that_does_not_fit(command, folder, tmp_path, changes, message):
@@ -222,13 +230,12 @@ def test_a_config_that_does_not_fit(command, folder, tmp_path, changes, message)
     ],
 )
 def test_a_broken_folder(command, folder, tmp_path, name, content, message):
-    file = changed(folder, tmp_path) / name
-    file.unlink() if content is None else file.write_text(content)
+    replace(file := changed(folder, tmp_path) / name, content)
     assert_fails(command(file.parent), message)
 
 
 def test_a_bias_is_not_ignored(command, folder, tmp_path):
-    file = changed(folder, tmp_path) / "model.safetensors"
+    replace(file := changed(folder, tmp_path) / "model.safetensors", None)
     save_file(load_file(folder / file.name) | {"model.layers.0.mlp.up_proj.bias": np.ones(96, np.float32)}, file)
     assert_fails(command(file.parent), "biases such as model.layers.0.mlp.up_proj.bias are not supported")
 

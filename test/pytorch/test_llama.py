@@ -3,32 +3,34 @@
 import subprocess
 import sys
 
+import gguf
 import numpy as np
 import pytest
 import torch
 import transformers
+from torch.nn.functional import cross_entropy
 
 import support
 import tiny_llama
 from fusile import InferenceSession
 
 llama = tiny_llama.example()
-PROMPTS = ["Write a long story about a lighthouse keeper.", "Explain in detail how 12 × 34 is computed by hand."]  # noqa: RUF001
-# Abraham Lincoln's address at Gettysburg, which is in the public domain.
-TEXT = """Four score and seven years ago our fathers brought forth on this continent, a new nation, conceived in \
-Liberty, and dedicated to the proposition that all men are created equal.
-Now we are engaged in a great civil war, testing whether that nation, or any nation so conceived and so dedicated, \
-can long endure. We are met on a great battle-field of that war. We have come to dedicate a portion of that field, as \
-a final resting place for those who here gave their lives that that nation might live. It is altogether fitting and \
-proper that we should do this.
-But, in a larger sense, we can not dedicate, we can not consecrate, we can not hallow this ground. The brave men, \
-living and dead, who struggled here, have consecrated it, far above our poor power to add or detract. The world will \
-little note, nor long remember what we say here, but it can never forget what they did here. It is for us the living, \
-rather, to be dedicated here to the unfinished work which they who fought here have thus far so nobly advanced. It is \
-rather for us to be here dedicated to the great task remaining before us, that from these honored dead we take \
-increased devotion to that cause for which they gave the last full measure of devotion, that we here highly resolve \
-that these dead shall not have died in vain, that this nation, under God, shall have a new birth of freedom, and that \
-government of the people, by the people, for the people, shall not perish from the earth."""
+Q8_0 = gguf.GGMLQuantizationType.Q8_0
+PROMPTS = ["Write a long story about a lighthouse keeper.", "Explain in detail how 12 times 34 is computed by hand."]
+TEXT = """The ferry left the harbour a little after six, when the lamps along the quay were still burning. There were \
+only a few passengers on board: a nurse on her way to the island's clinic, two students with bicycles, and an old man \
+who carried a wooden box of tomato plants. The captain had made the same crossing for twenty years, and he could tell \
+from the colour of the water that the wind would rise before noon.
+The island has about four hundred people. Most of them once lived by fishing, but the catches grew smaller every \
+year, and the cannery closed when the last of the large boats was sold. Today the main source of income is tourism. \
+In summer the population doubles, and fresh water has to be brought from the mainland, because the wells cannot supply \
+enough. The council has discussed building a plant that would take the salt out of sea water, but such a plant needs \
+a great deal of electricity, and the only cable is already close to its limit.
+Last spring an engineer came to study the problem. She measured the rainfall, inspected the pipes, and found that \
+nearly a third of the water leaked away before it reached a tap. Her report said that repairing the pipes would cost \
+less than a tenth as much as the new plant. Some people were disappointed, since they had hoped for new jobs, but the \
+work began in September and was finished by the end of the winter. This year, for the first time that anyone can \
+remember, the tanker has not been needed."""
 
 
 def compiled(model, quantize=None):
@@ -60,10 +62,6 @@ def test_smollm2_gives_the_same_tokens_from_python_and_from_c(tmp_path):
         assert printed == tokenizer.decode(expected) + "\n"
 
 
-def perplexity(logits, tokens):
-    return torch.nn.functional.cross_entropy(torch.as_tensor(logits), torch.tensor(tokens[1:])).exp().item()
-
-
 @pytest.mark.parametrize("as_file", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_q8_0_keeps_the_perplexity_within_a_percent(tmp_path, as_file):
     if as_file:
@@ -71,12 +69,18 @@ def test_q8_0_keeps_the_perplexity_within_a_percent(tmp_path, as_file):
     else:
         network, model = compiled(llama.DEFAULT_MODEL, "q8_0")
     tokens = network.checkpoint.tokenizer.encode(TEXT, raw=True)
-    generator = llama.Generator(network, model, len(tokens))
-    ours = perplexity(np.concatenate([generator.step([token])[1].to_numpy() for token in tokens[:-1]]), tokens)
+    generator, peer = llama.Generator(network, model, len(tokens)), from_transformers(llama.DEFAULT_MODEL)
+    logits = {"ours": torch.tensor(np.concatenate([generator.step([x])[1].to_numpy() for x in tokens[:-1]]))}
     with torch.no_grad():
-        exact = perplexity(from_transformers(llama.DEFAULT_MODEL)(torch.tensor([tokens[:-1]])).logits[0], tokens)
-    print(f"{len(tokens)} tokens: {exact:.4f} in float32, {ours:.4f} with Q8_0")
-    assert ours == pytest.approx(exact, rel=0.01)
+        logits["float32"] = peer(torch.tensor([tokens[:-1]])).logits[0]
+        for matrix in (each.detach().numpy() for each in peer.parameters() if each.ndim == 2):
+            matrix[...] = gguf.dequantize(gguf.quantize(matrix, Q8_0), Q8_0)
+        logits["rounded weights"] = peer(torch.tensor([tokens[:-1]])).logits[0]
+    perplexity = {name: cross_entropy(x, torch.tensor(tokens[1:])).exp().item() for name, x in logits.items()}
+    print(len(tokens), "tokens:", perplexity)
+    assert perplexity["ours"] == pytest.approx(perplexity["float32"], rel=0.01)
+    # What is lost is lost in the weights, and not in the kernels or the 16-bit cache.
+    assert perplexity["ours"] == pytest.approx(perplexity["rounded weights"], rel=0.001)
 
 
 @pytest.mark.parametrize(
