@@ -15,6 +15,7 @@ from ...ir import graph
 from ...ir.expr import Dim, Expr, Var, ceildiv, maximum, minimum, product, proves_le, proves_lt
 from ...ir.index_map import Coordinates, IndexMap, Shape, coordinates
 from ...ir.types import as_dim
+from ..weights.weight import Weight
 from .broadcasting import broadcast_shapes, stretch, stretch_to
 from .elementwise import astype, in_type_of
 from .graph import current_graph
@@ -67,7 +68,7 @@ class _Selection:
 
 
 def _is_advanced(item: Any) -> bool:
-    return isinstance(item, TensorValue | list | tuple | range | np.ndarray)
+    return isinstance(item, TensorValue | Weight | list | tuple | range | np.ndarray)
 
 
 def _select(source: Shape, key: Any) -> _Selection:
@@ -118,7 +119,7 @@ def _checked_position(item: Any, size: Dim) -> Dim:
 
 
 def _index_tensor(indices: Any, size: Dim) -> TensorValue:
-    if not isinstance(indices, TensorValue | Expr):
+    if not isinstance(indices, TensorValue | Weight | Expr):
         array = as_array(indices, DType.int64 if isinstance(indices, list | tuple | range) and not indices else None)
         if array.size and DType.of(array.dtype).is_integer:  # Known indices can fail at this line.
             for extreme in (array.min(), array.max()):

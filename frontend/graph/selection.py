@@ -10,6 +10,7 @@ from ...base.dtypes import DType
 from ...base.errors import FusileError
 from ...ir.expr import Dim, Expr, floordiv, maximum, product
 from ...ir.types import as_dim
+from ..weights.weight import Weight
 from . import indexing, reductions
 from .broadcasting import stretch_to
 from .creation import arange, zeros
@@ -113,7 +114,7 @@ def getitem(x: Any, key: Any) -> TensorValue:
 
 
 def _as_mask(item: Any) -> Any:
-    if not isinstance(item, TensorValue | list | tuple | np.ndarray):
+    if not isinstance(item, TensorValue | Weight | list | tuple | np.ndarray):
         return None
     mask = item if isinstance(item, TensorValue) else as_array(item)
     return mask if DType.of(mask.dtype) is DType.bool and mask.ndim > 0 else None

@@ -13,13 +13,15 @@ _CODES = {4: (0, 15), 8: (-128, 127)}
 
 
 def blocks_of_groups(codes: Array, scales: Array, zero_points: Array, bits: int) -> tuple[Array, Encoding]:
-    if bits not in _CODES:
+    if not isinstance(bits, int | np.integer) or bits not in _CODES:
         raise FusileError(f"bits must be 4 or 8, not {bits!r}")
     has_rows = codes.ndim == scales.ndim > 0 and codes.shape[:-1] == scales.shape[:-1] and scales.shape[-1]
     if not has_rows or codes.shape[-1] % scales.shape[-1]:
         raise FusileError(f"scales {list(scales.shape)} do not cut the rows of codes {list(codes.shape)} into groups")
     if not DType.of(scales.dtype).is_float:
         raise FusileError(f"the scales must be floats, not {scales.dtype}")
+    if not (abs(scales.astype(np.float64)) <= np.finfo(np.float32).max).all():
+        raise FusileError("the scales must be finite in float32")
     _check_range("codes", codes, *_CODES[bits])
     _check_range("zero points", zero_points, -(2**15), 2**15 - 1)
     encoding = Encoding.named(f"int{bits}_g{codes.shape[-1] // scales.shape[-1]}")

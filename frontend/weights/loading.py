@@ -15,8 +15,8 @@ from .weight import Unusable, Weight, Weights
 
 _Contents = tuple[dict[str, Weight | Unusable], dict[str, Any]]
 
-# What a folder is searched for, in this order.
-_PATTERNS = ("*.safetensors.index.json", "model.safetensors", "*.safetensors", "*-00001-of-*.gguf", "*.gguf")
+# What a folder is searched for, in this order. As in transformers, a whole model goes before shards beside it.
+_PATTERNS = ("model.safetensors", "*.safetensors.index.json", "*.safetensors", "*-00001-of-*.gguf", "*.gguf")
 _GGUF_PART = re.compile(r"(.*)-[0-9]{5}-of-([0-9]{5})(\.gguf)", re.IGNORECASE)
 
 

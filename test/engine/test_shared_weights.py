@@ -85,6 +85,14 @@ def test_a_weight_is_an_operand_like_any_other(path):
             assert_same(actual, expected, atol=1e-4)
 
 
+def test_a_weight_is_an_index_or_a_mask():
+    order = np.random.default_rng(0).integers(-len(X), len(X), 200)
+    mask = np.arange(X.shape[1]) % 3 == 0
+    graph = graph_of(lambda x: [x[Weight.from_numpy(order)], x[:, Weight.from_numpy(mask)]], X)
+    for actual, expected in zip(interpreted(graph, X), (X[order], X[:, mask]), strict=True):
+        assert_same(actual, expected)
+
+
 def test_a_graph_prints_saves_and_loads_back(path, tmp_path):
     table = load_weights(path)["table"]
     small = table.quantize("q4_0")

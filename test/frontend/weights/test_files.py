@@ -51,6 +51,11 @@ def shards(tmp_path):
     return path
 
 
+def test_a_whole_model_goes_before_the_shards_that_were_left_beside_it(shards):
+    save_file({"a": 2 * W}, shards.parent / "model.safetensors")
+    assert_same(load_weights(shards.parent)["a"].to_numpy(), 2 * W)
+
+
 def test_safetensors_of_every_dtype(tmp_path):
     arrays = {dtype.name: random_array((3, 5), dtype) for dtype in DType}
     arrays |= {"scalar": np.array(2.5, np.float32), "empty": np.zeros((0, 4), np.float32), "é": W}
@@ -261,9 +266,12 @@ def test_weights_from_codes(bits, low, high):
     assert_same(weight.to_numpy(), (codes - zeros.repeat(64, 1)).astype(np.float32) * scales.repeat(64, 1))
     for arguments, problem in [
         ((codes + 16, scales, 0), f"the codes must be from {low} to {high}"),
+        ((codes, np.full((5, 2), 1e300), 0), "the scales must be finite"),
         ((codes, scales, 0.5), "the zero points must be integers"),
         ((codes, scales.T, 0), r"scales \[2, 5\] do not cut the rows of codes \[5, 128\]"),
         ((codes[:, :32], scales, 0), f"unknown quantization type 'int{bits}_g16'"),
     ]:
         with pytest.raises(FusileError, match=f"cannot make the weight 'weight': {problem}"):
             Weight.from_codes(*arguments, bits=bits)
+    with pytest.raises(FusileError, match="bits must be 4 or 8"):
+        Weight.from_codes(codes, scales, zeros, bits=[bits])
