@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 import sys
 from collections.abc import Callable, Mapping
@@ -90,7 +91,7 @@ class Settings:
 
 
 def open_checkpoint(model: str) -> Checkpoint:
-    path = Path(model).expanduser()
+    path = Path(os.path.expanduser(model))  # Path's own method raises for an unknown user.
     if not model or not path.exists():
         path = _download(model)
     checkpoint = _open_folder(path) if path.is_dir() else _open_gguf(path)
@@ -190,6 +191,8 @@ def _folder_tokenizer(folder: Path, config: Settings) -> Tokenizer:
     ends = []
     for settings in (config, _read(folder / "generation_config.json", optional=True)):
         ends += ids if isinstance(ids := settings.get("eos_token_id", []), list) else [ids]
+        if not all(type(end) is int for end in ends):
+            raise FusileError(f"{settings.file}: eos_token_id must be an int or a list of them, not {ids!r:.60}")
     marks = {key: given.get(key, "") for key in ("bos_token", "eos_token")}
     marks = {key: str(mark.get("content") if isinstance(mark, dict) else mark) for key, mark in marks.items()}
     template = given.get("chat_template")

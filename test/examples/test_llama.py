@@ -221,6 +221,7 @@ def test_a_config_that_does_not_fit(command, folder, tmp_path, changes, message)
     [
         ("config.json", None, "it has no config.json"),
         ("config.json", "{", "config.json is not JSON"),
+        ("generation_config.json", '{"eos_token_id": [261, "5"]}', "eos_token_id must be an int"),
         ("tokenizer.json", None, "it has no tokenizer.json"),
         ("tokenizer.json", "{}", "cannot read the model's tokenizer"),
         ("model.safetensors", None, "safetensors"),
@@ -261,6 +262,7 @@ def test_bad_arguments(command, folder, tmp_path):
     assert_fails(command(folder, "--prompt", ""), "the prompt is empty")
     assert_fails(command(folder, "--prompt", "\udcff"), "not valid UTF-8")
     assert_fails(command(tmp_path / "absent"), "is no file or folder")
+    assert_fails(command("~no-such-user/model"), "is no file or folder")
     assert_fails(command(folder / "model.safetensors"), "give the folder")
     for flags in (["--quantize", "q3_x"], ["--max-tokens", -1], ["--temperature", "nan"], ["--top-p", 2]):
         with pytest.raises(SystemExit, match="2"):
