@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -61,6 +61,15 @@ class Weight:
 
     def __repr__(self) -> str:
         return f"<Weight {self.name!r} {self.encoding or self.dtype}{list(self.shape)}>"
+
+    def __deepcopy__(self, _: object) -> Weight:
+        return self  # Nothing in it changes.
+
+    def __copy__(self) -> Weight:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise FusileError(f"the weight {self.name!r} cannot be pickled; call load_weights in the other process")
 
     def to_numpy(self) -> Array:
         """Its numbers: a read-only view of the file, or a new array if it is quantized."""

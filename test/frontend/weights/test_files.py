@@ -1,7 +1,9 @@
 """Files that the formats' own libraries write are read exactly, and bad ones get a clear error."""
 
+import copy
 import json
 import os
+import pickle
 import struct
 
 import gguf
@@ -275,3 +277,10 @@ def test_weights_from_codes(bits, low, high):
             Weight.from_codes(*arguments, bits=bits)
     with pytest.raises(FusileError, match="bits must be 4 or 8"):
         Weight.from_codes(codes, scales, zeros, bits=[bits])
+
+
+def test_a_weight_is_its_own_copy_and_says_that_it_cannot_be_pickled():
+    weight = Weight.from_numpy(np.ones(3, np.float32), "w")
+    assert copy.copy(weight) is copy.deepcopy([weight])[0] is weight
+    with pytest.raises(FusileError, match="'w' cannot be pickled"):
+        pickle.dumps(weight)
