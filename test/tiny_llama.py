@@ -10,7 +10,6 @@ import ml_dtypes
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
-from tokenizers import pre_tokenizers
 
 ROOT = Path(__file__).parents[1]
 TEMPLATE = "{{ bos_token }}{% for each in messages %}{{ each.role }}: {{ each.content }}\n{% endfor %}assistant:"
@@ -102,7 +101,7 @@ def next_logits(weights, tokens, size=CONFIG["head_dim"]):
 def _tokenizer():
     """The 256 bytes, four merged tokens and two special ones. The model has two tokens more, as padding."""
     merges = [["t", "h"], ["th", "e"], ["Ġ", "the"], ["i", "n"]]
-    tokens = [*sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges)]
+    tokens = [*map(chr, [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x144)]), *map("".join, merges)]
     flags = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": True}
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
     return {

@@ -47,7 +47,8 @@ def command(capsys):
 def greedy(folder, text, count):
     """The tokens that follow, and their text."""
     tokenizer, weights = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")), folder_weights(folder)
-    tokens = tokenizer.encode(text).ids
+    tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+    tokens = [*map(int, tokenizer.encode(text).ids)]
     for _ in range(count):
         tokens.append(int(next_logits(weights, tokens).argmax()))
     return tokens[-count:], tokenizer.decode(tokens[-count:])
