@@ -109,6 +109,8 @@ class Attention:
             keys = _unless_outside(keys, number if self.pages is None else 0, self.k.shape[-4], "page")
         elif self.pages is not None:
             keys = _unless_outside(keys, 0, self.k.shape[-4], "page")
+        # This changes no value, but tells the compiler that a tile past a short tensor's end is never read.
+        keys = lang.opaque(min(keys, self.most_keys))
         return Sequence(self, number, first_query, queries, first_key, keys, layer)
 
     def slots(self, tile: int = 1) -> Any:

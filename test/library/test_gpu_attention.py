@@ -178,6 +178,14 @@ def test_static_lengths_of_none_and_one(queries, keys, dtype):
     check_batch(*outputs(compiled(lambda *qkv: ops.attention(*qkv, window=5), *qkv), *qkv), *qkv, window=5)
 
 
+@pytest.mark.parametrize("dtype", [pytest.param(F16, marks=long), F32], ids=str)
+def test_lengths_within_a_static_room_that_is_less_than_a_tile(dtype):
+    q, k, v = operands(1, 2, 2, 3, 8, 8, dtype)
+    inputs = q, k, v, np.array([5])
+    model = compiled(lambda q, k, v, lengths: ops.attention(q, k, v, lengths=lengths), *inputs)
+    check_batch(*outputs(model, *inputs), q, k[:, :, :5], v[:, :, :5])
+
+
 @long
 def test_the_workspace_is_at_most_linear_in_length():
     def workspace(queries, keys):
@@ -236,6 +244,15 @@ def test_a_ragged_batch_in_a_paged_cache_full_of_nan(dtype, cache_type):
         wrong[operand][at] = value
         with pytest.raises(FusileError, match=message):
             model.execute(*wrong)
+
+
+@long
+def test_a_static_page_table_that_is_less_than_a_tile():
+    def attend(q, k, v, offsets, lengths, pages):
+        return make_attention(q, k, v, causal=True, offsets=offsets, lengths=lengths, pages=pages)
+
+    arrays, wanted = paged_batch([2, 9], [7, 9], 3, F32, F32)
+    check(*outputs(compiled(attend, *arrays), *arrays), wanted)
 
 
 @long

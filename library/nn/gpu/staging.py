@@ -69,7 +69,7 @@ class Stage:
         block, places, count = self._block, self._places, self._tiling.keys
         assert places is not None and count <= self._tiling.threads
         key = step * count + lang.thread_idx.x
-        if lang.thread_idx.x < count and key < block.keys:
+        if key < block.keys and lang.thread_idx.x < count:
             places[key % (2 * count), 0], places[key % (2 * count), 1] = block.sequence.page_of(block.first_key + key)
 
     def _rows_of(self, tensor: lang.Ref) -> Rows:
