@@ -5,7 +5,8 @@
       ...                                            %sines = graph.map %angles { sin }
     }                                                and each call passes %sines
 
-Only what needs a kernel or is costly moves. Cheap work is better off fused into what uses it.
+Only what needs a kernel or is costly moves. Cheap work is better off fused into what uses it, and so is
+what would dwarf the body's arguments if it were stored, such as a mask for attention.
 """
 
 from __future__ import annotations
@@ -20,13 +21,17 @@ from xdsl.passes import ModulePass
 from xdsl.traits import Pure
 
 from ...ir import graph
-from ...ir.attributes import BufferAttr
+from ...ir.attributes import BufferAttr, type_of
+from ...ir.expr import estimate, leaves, substitute
 from ...ir.structure import remove_unused
 from .fusion.dataflow import price
 from .weights import callers_of
 
 # In the units of `price`: well above storing an element and loading it again.
 _COSTLY = 16
+# A result that could have been fused is stored only up to this many times the size of the body's largest argument.
+_MOST_GROWTH = 4
+_LONG = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ def _hoist(body: graph.Function, calls: Sequence[graph.ControlOp]) -> None:
         if not isinstance(operand.type, BufferAttr) and all(x.operands[argument.index] is operand for x in calls)
     }
     same = _same_in_each_call(body, set(outside))
-    moving = [op for op in same if op.operands and (isinstance(op, graph.AnchorOp) or price(op) > _COSTLY)]
+    moving = [op for op in same if _is_worth_moving(op, body)]
     if not moving:
         return
     assert first.parent is not None
@@ -61,6 +66,21 @@ def _hoist(body: graph.Function, calls: Sequence[graph.ControlOp]) -> None:
             result.replace_all_uses_with(body.block.insert_arg(result.type, len(body.block.args)))
             remove_unused(body)
     remove_unused(first.parent_op())  # type: ignore[arg-type]
+
+
+def _is_worth_moving(op: Operation, body: graph.Function) -> bool:
+    if not op.operands:
+        return False
+    if isinstance(op, graph.AnchorOp):
+        return True
+    room = _MOST_GROWTH * max(map(_size_at_length, body.block.args), default=0)
+    return price(op) > _COSTLY and all(_size_at_length(result) <= room for result in op.results)
+
+
+def _size_at_length(value: SSAValue) -> float:
+    """With every symbolic size long, so that a square of them outweighs any constant factor."""
+    size = type_of(value).size
+    return estimate(substitute(size, dict.fromkeys(leaves(size), _LONG)))
 
 
 def _same_in_each_call(body: graph.Function, known: set[SSAValue]) -> list[Operation]:

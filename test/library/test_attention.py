@@ -122,6 +122,17 @@ def test_the_workspace_is_linear_in_length():
     assert 0 < sizes[1] <= 16 * sizes[0] < 8192 * 8192 // 16
 
 
+def test_a_costly_mask_that_layers_share_is_not_stored():
+    @ops.subgraph
+    def layer(x, positions):
+        return ops.attention(x, x, x, mask=-ops.log1p(ops.abs(positions[:, None] - positions)))
+
+    types = [TensorType(DType.float32, [1, 1, "length", 8]), TensorType(DType.float32, ["length"])]
+    model = load(Graph("layers", lambda x, at: layer(layer(x, at), at), types), device=CPU(), verify=False)
+    model.execute(random_array((1, 1, 1024, 8)), np.arange(1024, dtype=np.float32))
+    assert 0 < max(call.state.workspace_bytes for call in model._executable._idle) < 1024 * 1024
+
+
 def test_additive_masks_and_lengths_with_odd_sizes():
     extras = {"mask": TensorType(DType.float32, [5, "queries", "keys"]), "lengths": TensorType(DType.int32, ["batch"])}
     graph = dense_graph(5, 1, 7, 19, extras=extras, scale=0.3)
