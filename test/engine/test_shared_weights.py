@@ -18,8 +18,8 @@ from fusile.ir import constants
 from fusile.passes.graph.fold_constants import FoldConstants
 from support import assert_same, graph_of, interpreted, load, outputs, random_array
 
-ARRAYS = {"table": random_array((520, 64)), "gain": random_array((520,), seed=1)}
-X, TOKENS = random_array((3, 64), seed=2), np.array([519, 0, -3])
+ARRAYS = {"table": random_array((1000, 64)), "gain": random_array((1000,), seed=1)}
+X, TOKENS = random_array((3, 64), seed=2), np.array([999, 0, -3])
 
 
 @pytest.fixture
@@ -100,8 +100,8 @@ def test_a_graph_prints_saves_and_loads_back(path, tmp_path):
     assert str(graph).count('weights "table"') == 2
     graph.save(tmp_path / "saved.mlir")
     assert sorted(weight.shape for weight in load_weights(tmp_path / "saved.safetensors").values()) == [
-        (520, 36),
-        (520, 64),
+        (1000, 36),
+        (1000, 64),
     ]
     assert_same(*interpreted(tmp_path / "saved.mlir", TOKENS), *interpreted(graph, TOKENS))
     with pytest.raises(FusileError, match="holds other weights, which would be lost"):
@@ -231,8 +231,8 @@ def test_tied_embeddings_are_stored_once(kind):
         sum(each.nbytes for each in model._artifact.constants)
         < 1.1 * weight._stored.size * weight._stored.dtype.itemsize
     )
-    with pytest.raises(FusileError, match=r"520 is out of range"):
-        model.execute(np.array([520]))
+    with pytest.raises(FusileError, match=r"1000 is out of range"):
+        model.execute(np.array([1000]))
 
 
 @pytest.mark.cpu_only
