@@ -46,3 +46,25 @@ def test_v2_with_control_flow_and_sizes_from_data():
     for (k, *x), expected in cases.items():
         assert [y.tolist() for y in outputs(model, np.array(x), np.array(k), Tensor.from_numpy(calls))] == expected
     assert calls == [1]
+
+
+def test_v3_with_the_ops_of_language_models():
+    x, cache = random_array((4, 32)), np.zeros((1, 2, 2, 1, 4, 32), np.float32)
+    model = load(Path(__file__).parent / "released" / "v3-language.mlir")
+    inputs = (x, np.int32([0, 3, 4]), np.int32([0, 0]), Tensor.from_numpy(cache))
+    cached, windowed, quantized, grouped, convolved, scanned, sampled = outputs(model, *inputs)
+
+    def attended(scale, seen):
+        weights = np.exp(scale * x.astype(np.float64) @ x.T) * seen
+        return np.float32(weights / weights.sum(1, keepdims=True) @ x)[:, None]
+
+    together, gaps = np.equal.outer(*[[0, 0, 0, 1]] * 2), np.subtract.outer(range(4), range(4))
+    assert_same(cached, attended(32**-0.5, together & (gaps >= 0)), atol=1e-5)
+    assert_same(cache[0, :, 0, 0, :3], np.stack([x[:3], x[:3]]))
+    assert_same(windowed, attended(0.125, together & (abs(gaps) < 2)), atol=1e-5)
+    steps = np.round((np.arange(128).reshape(4, 32) % 7 - 3) / 3 * 127)
+    assert_same(quantized, np.float32(x @ steps.T * np.float16(0.75 / 127)), atol=1e-3)
+    assert_same(grouped, x[:, :2] * np.float32([[1], [1], [1], [-1]]))
+    assert_same(convolved, 2 * x + np.float32(together & (gaps == 1)) @ x, atol=1e-6)
+    assert_same(scanned, 2 * np.float32(together & (gaps >= 0)) @ x, atol=1e-5)
+    assert_same(sampled, x.argmax(1))
