@@ -17,7 +17,21 @@ from fusile import InferenceSession
 llama = tiny_llama.example()
 Q8_0 = gguf.GGMLQuantizationType.Q8_0
 PROMPTS = ["Write a long story about a lighthouse keeper.", "Explain in detail how 12 times 34 is computed by hand."]
-TEXT = """The ferry left the harbour a little after six, when the lamps along the quay were still burning. There were \
+GETTYSBURG = """Four score and seven years ago our fathers brought forth on this continent, a new nation, conceived in \
+Liberty, and dedicated to the proposition that all men are created equal.
+Now we are engaged in a great civil war, testing whether that nation, or any nation so conceived and so dedicated, \
+can long endure. We are met on a great battle-field of that war. We have come to dedicate a portion of that field, as \
+a final resting place for those who here gave their lives that that nation might live. It is altogether fitting and \
+proper that we should do this.
+But, in a larger sense, we can not dedicate, we can not consecrate, we can not hallow this ground. The brave men, \
+living and dead, who struggled here, have consecrated it, far above our poor power to add or detract. The world will \
+little note, nor long remember what we say here, but it can never forget what they did here. It is for us the living, \
+rather, to be dedicated here to the unfinished work which they who fought here have thus far so nobly advanced. It is \
+rather for us to be here dedicated to the great task remaining before us, that from these honored dead we take \
+increased devotion to that cause for which they gave the last full measure of devotion, that we here highly resolve \
+that these dead shall not have died in vain, that this nation, under God, shall have a new birth of freedom, and that \
+government of the people, by the people, for the people, shall not perish from the earth."""
+FERRY = """The ferry left the harbour a little after six, when the lamps along the quay were still burning. There were \
 only a few passengers on board: a nurse on her way to the island's clinic, two students with bicycles, and an old man \
 who carried a wooden box of tomato plants. The captain had made the same crossing for twenty years, and he could tell \
 from the colour of the water that the wind would rise before noon.
@@ -68,17 +82,25 @@ def test_q8_0_keeps_the_perplexity_within_a_percent(tmp_path, as_file):
         network, model = compiled(tiny_llama.write_gguf(llama.DEFAULT_MODEL, tmp_path / "m.gguf", "q8_0", "smollm"))
     else:
         network, model = compiled(llama.DEFAULT_MODEL, "q8_0")
-    tokens = network.checkpoint.tokenizer.encode(TEXT, raw=True)
-    generator, peer = llama.Generator(network, model, len(tokens)), from_transformers(llama.DEFAULT_MODEL)
-    logits = {"ours": torch.tensor(np.concatenate([generator.step([x])[1].to_numpy() for x in tokens[:-1]]))}
+    texts = [network.checkpoint.tokenizer.encode(text, raw=True) for text in (GETTYSBURG, FERRY)]
+    peer = from_transformers(llama.DEFAULT_MODEL)
+
+    def stepped(tokens):
+        generator = llama.Generator(network, model, len(tokens))
+        return torch.tensor(np.concatenate([generator.step([x])[1].to_numpy() for x in tokens]))
+
+    def losses(logits_of):
+        return [cross_entropy(logits_of(text[:-1]), torch.tensor(text[1:]), reduction="none") for text in texts]
+
+    found = {"ours": losses(stepped)}
     with torch.no_grad():
-        logits["float32"] = peer(torch.tensor([tokens[:-1]])).logits[0]
+        found["float32"] = losses(lambda tokens: peer(torch.tensor([tokens])).logits[0])
         for matrix in (each.detach().numpy() for each in peer.parameters() if each.ndim == 2):
             matrix[...] = gguf.dequantize(gguf.quantize(matrix, Q8_0), Q8_0)
-        logits["rounded weights"] = peer(torch.tensor([tokens[:-1]])).logits[0]
-    perplexity = {name: cross_entropy(x, torch.tensor(tokens[1:])).exp().item() for name, x in logits.items()}
-    print(len(tokens), "tokens:", perplexity)
-    assert perplexity["ours"] == pytest.approx(perplexity["float32"], rel=0.01)
+        found["rounded weights"] = losses(lambda tokens: peer(torch.tensor([tokens])).logits[0])
+    perplexity = {name: [x.mean().exp().item() for x in (torch.cat(each), *each)] for name, each in found.items()}
+    print("Of both texts, and of each:", perplexity)
+    assert perplexity["ours"][0] == pytest.approx(perplexity["float32"][0], rel=0.01)
     # What is lost is lost in the weights, and not in the kernels or the 16-bit cache.
     assert perplexity["ours"] == pytest.approx(perplexity["rounded weights"], rel=0.001)
 
