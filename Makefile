@@ -41,8 +41,9 @@ format: .venv/has-lint
 docs: .venv/has-core
 	$(BIN)/python -m fusile.tools.reference docs/reference
 
+# For example: make bench ARGS="--only targets". benchmarks/chart.py draws the results.
 bench: .venv/has-bench
-	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/run.py --json build/bench.json $(ARGS)
 
 # For a machine with a GPU. With PYTHON given, it uses that as it is, and installs nothing.
 OUT ?= build/gpu-check

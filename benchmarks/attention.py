@@ -4,7 +4,8 @@ import functools
 import importlib.util
 
 import numpy as np
-from timing import median_times, report
+from results import report
+from timing import median_times
 
 from fusile import DType, Graph, InferenceSession, TensorType, ops
 
@@ -39,4 +40,4 @@ def against_pytorch(threads: int, rounds: int) -> None:
         times = median_times({"Fusile": ours, "PyTorch": theirs}, rounds)
         flops = 4 * batch * heads * size * queries * ((keys + 1) / 2 if causal else keys)
         work = f"attention {batch}x{heads}/{key_heads}x{queries}x{keys}x{size}{', causal' * causal}"
-        report(work, times, f" ({flops / times['Fusile'] / 1e9:.0f} GFLOP/s)")
+        report(work, times, f"{flops / times['Fusile'] / 1e9:.0f} GFLOP/s")

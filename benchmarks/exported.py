@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from timing import BLOCK, PAUSE, median_times, report
+from results import report
+from timing import BLOCK, PAUSE, median_times
 
 from fusile import InferenceSession
 

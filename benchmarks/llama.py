@@ -10,7 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from timing import PAUSE, report
+from results import report
+from timing import PAUSE
 from to_gguf import convert
 
 HERE = Path(__file__).resolve().parent

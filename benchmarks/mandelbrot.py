@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numba
 import numpy as np
-from timing import median_times, report
+from results import report
+from timing import median_times
 
 from fusile import Graph, InferenceSession
 
@@ -37,4 +38,4 @@ def against_numba(threads: int, rounds: int) -> None:
     differing = np.mean(model.execute()[0].to_numpy() != theirs)
     assert differing < 0.005, f"{differing:.1%} of the pixels differ"
     times = median_times({"Fusile": model.execute, "Numba": lambda: plain_loop(theirs)}, rounds)
-    report(f"Mandelbrot {WIDTH}x{HEIGHT}, {LIMIT} steps", times, f" ({differing:.2%} of the pixels differ)")
+    report(f"Mandelbrot {WIDTH}x{HEIGHT}, {LIMIT} steps", times, f"{differing:.2%} of the pixels differ")

@@ -5,7 +5,8 @@ import functools
 import numpy as np
 import onnx
 from peers import onnx_runtime
-from timing import median_times, report
+from results import report
+from timing import median_times
 
 from fusile import InferenceSession
 

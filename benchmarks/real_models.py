@@ -1,4 +1,4 @@
-"""Three pretrained models, as PyTorch modules and as exported files. The benchmarks and the long tests share them."""
+"""Pretrained models, as PyTorch modules and as exported files. The benchmarks and the long tests share them."""
 
 import functools
 import os
@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 import transformers
+from huggingface_hub import hf_hub_download
 
 FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fusile-real-models")
 FORMATS = {"pt2": ".pt2", "onnx": ".onnx", "torchscript-onnx": ".torchscript.onnx"}
@@ -76,3 +77,23 @@ class RealModel:
 RESNET_50 = RealModel("microsoft/resnet-50")
 VIT_BASE = RealModel("google/vit-base-patch16-224")
 DISTILGPT2 = RealModel("distilbert/distilgpt2", takes_tokens=True)
+
+
+class Encoder(torch.nn.Module):
+    """A BERT model with the inputs and the output of its ONNX file."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, ids: torch.Tensor, mask: torch.Tensor, types: torch.Tensor) -> torch.Tensor:
+        return self.model(input_ids=ids, attention_mask=mask, token_type_ids=types).last_hidden_state
+
+
+def minilm_file() -> str:
+    return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+
+
+def minilm_module() -> torch.nn.Module:
+    options = {"add_pooling_layer": False, "attn_implementation": "sdpa"}
+    return Encoder(transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2", **options)).eval()

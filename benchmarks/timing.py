@@ -4,22 +4,25 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 
+import numpy as np
+
 Contenders = Mapping[str, Callable[[], object]]
 
-# Long enough for a contender's spinning threads to fall asleep before the next one starts.
+# Long enough for any contender's spinning threads to fall asleep before the next one starts.
 PAUSE = 0.25
 BLOCK = 0.25
+_NAP = 0.02
 
 
-def median_times(contenders: Contenders, rounds: int) -> dict[str, float]:
+def median_times(contenders: Contenders, rounds: int, block: float = BLOCK) -> dict[str, float]:
     """Each contender's median seconds per call. They take turns in blocks, so that drift hits all alike."""
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, run in contenders.items():
-            time.sleep(PAUSE)
+            _wait_until_idle()
             run()  # Wakes the threads and warms the caches.
-            end, calls = time.perf_counter() + BLOCK, 0
-            while calls < 3 or time.perf_counter() < end:
+            end, calls = time.perf_counter() + block, 0
+            while calls < 2 or time.perf_counter() < end:
                 start = time.perf_counter()
                 run()
                 samples[name].append(time.perf_counter() - start)
@@ -27,8 +30,18 @@ def median_times(contenders: Contenders, rounds: int) -> dict[str, float]:
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
-def report(work: str, times: Mapping[str, float], note: str = "") -> None:
-    """One line, with the fastest peer's time over ours, which comes first. Above 1, ours is faster."""
-    ours, *peers = times.values()
-    cells = ", ".join(f"{name} {f'{s:.1f} s' if s >= 1 else f'{s * 1e3:.2f} ms'}" for name, s in times.items())
-    print(f"{work:<44}{min(peers) / ours:5.2f}x   {cells}{note}", flush=True)
+def _wait_until_idle() -> None:
+    """Sleep until the last contender's threads have stopped spinning, which shows in the process's CPU time."""
+    for _ in range(round(2 * PAUSE / _NAP)):
+        used = time.process_time()
+        time.sleep(_NAP)
+        if time.process_time() - used < _NAP / 10:
+            return
+
+
+def check(contenders: Contenders, expected: object, tolerance: float) -> None:
+    """Each contender gives a tensor of its own kind, or a list that starts with one."""
+    for name, run in contenders.items():
+        result = run()
+        found = np.from_dlpack(result[0] if isinstance(result, list) else result)
+        np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance, equal_nan=False, err_msg=name)
