@@ -3,6 +3,7 @@
 import ctypes
 
 PYTHON_ENTRY_POINT = "fusile_call_from_python"
+ALLOCATOR = "fusile_allocate"
 DTYPE_SLOTS = 32  # More than the largest `DType.value`.
 
 # NumPy's flags, and positions in its table of functions.

@@ -14,6 +14,7 @@ from ..base.abi import TensorDescriptor
 from ..base.limits import MAX_RANK
 from ..base.python_abi import ArrayObject, PythonCall
 from .llvm import I32, I64, POINTER, VOID, Emitter, Value
+from .spare_memory import add_spare_memory
 
 _DENSE = python_abi.C_CONTIGUOUS | python_abi.ALIGNED
 _NULL = POINTER(None)
@@ -171,7 +172,9 @@ class _Entry:
 
 
 def _free_capsule(module: Any) -> Any:
+    """The capsule dies after the last array, view or DLPack export that uses its memory."""
     emit = Emitter(module, "free_capsule", VOID, [POINTER])
-    emit.external("free", VOID, [emit.external("PyCapsule_GetPointer", POINTER, [emit.function.args[0], _NULL])])
+    memory = emit.external("PyCapsule_GetPointer", POINTER, [emit.function.args[0], _NULL])
+    emit.call(add_spare_memory(module), [memory])
     emit.ret_void()
     return emit.function

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..base.abi import POOL_ENTRY_POINT, SERVICES_VERSION, Pool, Services
 from ..base.arrays import aligned_zeros
-from ..base.python_abi import PYTHON_ENTRY_POINT
+from ..base.python_abi import ALLOCATOR, PYTHON_ENTRY_POINT
 from .loader import LoadedObject
 
 T = TypeVar("T")
@@ -30,11 +30,11 @@ def services_for(threads: int, compile_pool: Callable[[], bytes]) -> Services:
     """Models with the same thread count share one pool. Its workers live as long as the process does."""
     with _creating:
         if not _pool_code:
-            _pool_code.append(_immortal(LoadedObject(compile_pool(), POOL_ENTRY_POINT, PYTHON_ENTRY_POINT)))
+            _pool_code.append(_immortal(LoadedObject(compile_pool(), POOL_ENTRY_POINT, PYTHON_ENTRY_POINT, ALLOCATOR)))
         if threads not in _by_thread_count:
             state = _immortal(aligned_zeros((ctypes.sizeof(Pool),), np.dtype(np.uint8)))
             Pool.from_address(state.ctypes.data).threads = threads
-            allocate, free = (ctypes.cast(function, ctypes.c_void_p) for function in (_libc.aligned_alloc, release))
+            allocate, free = _pool_code[0].others[1], ctypes.cast(release, ctypes.c_void_p)
             table = Services(SERVICES_VERSION, threads, state.ctypes.data, _pool_code[0].address, allocate, free)
             _by_thread_count[threads] = table
         return _by_thread_count[threads]
