@@ -57,6 +57,19 @@ def unravel(position: Dim, shape: Sequence[Dim]) -> Coordinates:
     return tuple(reversed(digits))
 
 
+def reshaped(at: Coordinates, shape: Shape, source: Shape) -> Coordinates:
+    """Where a reshape's element comes from.
+
+    Leading axes that hold equally many elements on both sides are handled apart, which needs fewer divisions.
+    """
+    for ours in range(1, len(shape)):
+        for theirs in range(1, len(source)):
+            if product(shape[:ours]) == product(source[:theirs]) and product(shape[ours:]) == product(source[theirs:]):
+                leading = unravel(ravel(at[:ours], shape[:ours]), source[:theirs])
+                return leading + reshaped(at[ours:], shape[ours:], source[theirs:])
+    return unravel(ravel(at, shape), source)
+
+
 @dataclass(frozen=True)
 class IndexMap:
     """`(d0, ..., d{rank - 1}) -> results`."""

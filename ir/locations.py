@@ -45,6 +45,11 @@ def quote(op: Operation) -> str:
     return excerpt(linecache.getline(file, line), column, column + 1)
 
 
+def renamed(op: Operation, name: str) -> Location:
+    """An op's place, under the name of what replaces it."""
+    return source_location(name, *place_of(op) or ())
+
+
 def inherit(op: OpT, origin: Operation) -> OpT:
     """Give a new op the location of the one that it comes from."""
     return located(op, origin.location)

@@ -23,7 +23,9 @@ from .graph.form_fusions import FormFusions
 from .graph.hoist_from_calls import HoistFromCalls
 from .graph.insert_copies import InsertCopies
 from .graph.keep_weights_narrow import KeepWeightsNarrow
+from .graph.merge_matmuls import MergeMatmuls
 from .graph.read_blocks import ReadBlocks
+from .graph.recognize_attention import RecognizeAttention
 from .graph.select_kernels import SelectKernels
 from .graph.split_reductions import SplitReductions
 from .host.bufferize import Bufferize
@@ -51,6 +53,8 @@ def default_pipeline() -> Pipeline:
             SplitReductions(),
             Canonicalize(),
             Cse(),
+            RecognizeAttention(),
+            MergeMatmuls(),
             HoistFromCalls(),
             FoldBatchNorm(),
             SelectKernels(),

@@ -12,7 +12,7 @@ from ...base.dtypes import promote
 from ...base.errors import FusileError
 from ...ir import graph
 from ...ir.expr import Dim, exact_quotient, floordiv, format_shape, maximum, minimum, mod, product, rejoin
-from ...ir.index_map import Coordinates, Shape, ravel, unravel
+from ...ir.index_map import Shape, reshaped
 from ...ir.types import as_dim, as_dims
 from .broadcasting import agree, broadcast_shapes, stretch, stretch_to
 from .creation import full
@@ -54,17 +54,7 @@ def reshape(x: Any, /, shape: Sequence[Dim | str]) -> TensorValue:
         sizes = _replaced(sizes, sizes.index(-1), floordiv(x.size, others) if rest is None else rest)
     require_sizes(sizes)
     require(x.size, "==", product(sizes), problem + ": {} elements are not {}", x.size, product(sizes))
-    return make_view(x, sizes, lambda at: _reshaped(at, sizes, x.shape))
-
-
-def _reshaped(at: Coordinates, shape: Shape, source: Shape) -> Coordinates:
-    """Leading axes that hold equally many elements on both sides are handled apart, which needs fewer divisions."""
-    for ours in range(1, len(shape)):
-        for theirs in range(1, len(source)):
-            if product(shape[:ours]) == product(source[:theirs]) and product(shape[ours:]) == product(source[theirs:]):
-                leading = unravel(ravel(at[:ours], shape[:ours]), source[:theirs])
-                return leading + _reshaped(at[ours:], shape[ours:], source[theirs:])
-    return unravel(ravel(at, shape), source)
+    return make_view(x, sizes, lambda at: reshaped(at, sizes, x.shape))
 
 
 @operation

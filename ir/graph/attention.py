@@ -28,6 +28,8 @@ def attention_type(
     causal: bool = False,
     window: int | None = None,
     scale: float | None = None,
+    fill: float | None = None,
+    guard: str | None = None,
 ) -> TensorType:
     """What attention gives. `given` names the extra operands."""
     known = AttentionOp.EXTRAS
@@ -37,7 +39,13 @@ def attention_type(
         raise FusileError(f"the window must be a positive number of keys, not {window!r}")
     if scale is not None and not (type(scale) is float and math.isfinite(scale)):
         raise FusileError(f"the scale must be a finite float, not {scale!r}")
+    if guard not in (None, "none", "nan"):
+        raise FusileError(f'the guard must be "none" or "nan", not {guard!r}')
     named = dict(zip(given, extras, strict=True))
+    if fill is not None and not (
+        type(fill) is float and fill < 0 and "mask" in named and named["mask"].dtype is DType.bool
+    ):
+        raise FusileError(f"a fill must be a negative float and needs a mask of bools, but it is {fill!r}")
     _check_heads(q, k, v, named)
     _check_sequences(q, k, named)
     return TensorType(q.dtype, (*q.shape[:-1], v.shape[-1]))
@@ -79,7 +87,9 @@ def _check_sequences(q: TensorType, k: TensorType, named: dict[str, TensorType])
     if "mask" in named:
         if "offsets" in named or "pages" in named:
             raise FusileError("packed queries and pages take no mask")
-        require("mask", (*q.shape[:3], k.shape[-2]))
+        own = named["mask"].shape
+        rows = [minimum(size, 1) if own[n : n + 1] == (minimum(size, 1),) else size for n, size in enumerate(q.shape)]
+        require("mask", (q.shape[0], *rows[1:3], k.shape[-2]))
         if not (named["mask"].dtype.is_float or named["mask"].dtype is DType.bool):
             raise FusileError(f"a mask holds bools or floats, but it is {named['mask']}")
 
@@ -102,10 +112,14 @@ class AttentionOp(AnchorOp):
 
     A sequence's last query has the position of its last key. With `causal` a query sees no later key, and with
     `window` only those fewer than that many positions away. The scale is `1 / sqrt(size)` by default.
+
+    The rest serves `recognize-attention`, which must keep what its source says. A mask that is the same for all heads
+    or all queries may have at most one. `fill` is the score of a key that bools do not keep, by default -inf. With
+    `guard "none"` a query whose scores are all -inf gives NaN, and with `guard "nan"` one that has a NaN gives zeros.
     """
 
     name = "graph.attention"
-    SYNTAX: ClassVar = "%... given?$given causal? window?$window scale?$scale kernel?$kernel :"
+    SYNTAX: ClassVar = "%... given?$given causal? window?$window scale?$scale fill?$fill guard?$guard kernel?$kernel :"
     EXTRAS: ClassVar = ("mask", "offsets", "key_offsets", "lengths", "pages", "layer")
     queries = operand_def(TensorAttr)
     keys = operand_def(TensorAttr)
@@ -115,6 +129,8 @@ class AttentionOp(AnchorOp):
     causal = opt_prop_def(UnitAttr)
     window = opt_prop_def(LiteralAttr)
     scale = opt_prop_def(LiteralAttr)
+    fill = opt_prop_def(LiteralAttr)
+    guard = opt_prop_def(LiteralAttr)
     result = result_def(TensorAttr)
     traits = traits_def(Pure())
 
@@ -125,7 +141,8 @@ class AttentionOp(AnchorOp):
     @property
     def op_parameters(self) -> tuple[tuple[str, Any], ...]:
         given, causal = self.get("given") or (), self.causal is not None
-        return ("given", given), ("causal", causal), ("window", self.get("window")), ("scale", self.get("scale"))
+        options = ((name, self.get(name)) for name in ("window", "scale", "fill", "guard"))
+        return ("given", given), ("causal", causal), *options
 
     @property
     def least_work(self) -> tuple[Dim, Dim]:

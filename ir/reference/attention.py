@@ -69,11 +69,16 @@ def _attend_sequence(op: graph.AttentionOp, q: Array, k: Array, v: Array, mask: 
     scale = op.get("scale")
     scores = q.astype(np.float64) @ k.swapaxes(1, 2) * (max(size, 1) ** -0.5 if scale is None else scale)
     if mask is not None:
-        scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask.astype(np.float64)
+        fill = -np.inf if op.get("fill") is None else op.get("fill")
+        if mask.dtype == bool:
+            scores = np.where(mask, scores, fill)
+        else:  # Rounded, since a mask such as -1e9 swallows the scores of a row that it hides whole.
+            scores = (scores + mask.astype(np.float64)).astype(op.type.dtype.accumulator.numpy).astype(np.float64)
     behind = np.arange(keys - queries, keys)[:, None] - np.arange(keys)
     is_seen = ((behind >= 0) | (op.causal is None)) & (abs(behind) < (op.get("window") or np.inf))
     scores = np.where(is_seen, scores, -np.inf)
     peak = scores.max(-1, keepdims=True, initial=-np.inf)
     weights = np.exp(scores - np.where(peak == -np.inf, 0, peak))
     total = weights.sum(-1, keepdims=True)
-    return np.where(total == 0, 0, weights @ v / total)
+    gives_zeros = {None: total == 0, "none": False, "nan": ~np.isfinite(total) | (total == 0)}[op.get("guard")]
+    return np.where(gives_zeros, 0, weights / total) @ v

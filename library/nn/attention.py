@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from ...frontend.lang import api as lang
@@ -26,14 +27,20 @@ def attention(
     causal: bool = False,
     window: int | None = None,
     scale: float | None = None,
+    fill: float | None = None,
+    guard: str | None = None,
 ) -> None:
     """The kernel behind `ops.attention`."""
-    problem = Attention(out, q, k, v, causal, window, scale, **dict(zip(given, extras, strict=True)))
+    named = dict(zip(given, extras, strict=True))
+    problem = Attention(out, q, k, v, causal, window, scale, -math.inf if fill is None else fill, guard, **named)
     if lang.target().is_gpu:
         attend_on_gpu(problem)
         return
     # Each sequence takes the path that suits its own length. A path that the shapes rule out is not compiled.
     few = max(_FEW_ROWS // max(problem.group, 1), 1)
+    if problem.offsets is None and lang.upper_bound(problem.most_keys - problem.most_queries) <= 0:
+        prefill(problem, 0)  # Few queries then have few keys, and little to gain from a path of their own.
+        return
     if problem.most_queries > few:
         prefill(problem, few)
     if problem.offsets is not None or problem.most_queries <= few:

@@ -95,12 +95,11 @@ class _Results:
         for part in range(first, first + count):
             rows[head, part, self.peak] = fade = weight_of(rows[head, part, self.peak], peak)
             total = lang.fma(rows[head, part, self.total], fade, total)
-        share = 1 / total
         for column in lang.vector_range(self.problem.value_size):
             merged = lang.cast(0, self.dtype)
             for part in range(first, first + count):
                 merged = lang.fma(rows[head, part, column], rows[head, part, self.peak], merged)
-            self.problem.out[(*at, column)] = lang.select(total == 0, 0, merged * share)
+            self.problem.out[(*at, column)] = self.problem.mean(merged, total)
 
 
 class _Task:

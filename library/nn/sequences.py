@@ -25,6 +25,8 @@ class Attention:
     causal: bool
     window: int | None
     given_scale: float | None
+    fill: float = -math.inf
+    guard: str | None = None
     mask: lang.Ref | None = None
     offsets: lang.Ref | None = None
     key_offsets: lang.Ref | None = None
@@ -86,6 +88,17 @@ class Attention:
         if isinstance(self.key_size, int):
             return max(self.key_size, 1) ** -0.5
         return 1 / lang.sqrt(lang.cast(max(self.key_size, 1), self.sum_type))
+
+    def mean(self, weighted: Any, total: Any) -> Any:
+        """An element of the result, from the sum of its weighted values and the total of the weights."""
+        if self.guard == "none":
+            gives_zeros = self.most_keys == 0
+        else:
+            gives_zeros = ~(total > 0) if self.guard == "nan" else total == 0
+        return lang.select(gives_zeros, 0, weighted * (1 / total))
+
+    def mask_varies_along(self, axis: int) -> bool:
+        return self.mask is not None and lang.upper_bound(self.mask.shape[axis]) > 1
 
     def sequence(self, number: Any) -> Sequence:
         """Sequence `number`, which is below `batch`."""
@@ -195,10 +208,20 @@ class Sequence:
         mask = self.problem.mask
         if mask is None:
             return score
-        element = mask[self.number, head, query, key]
-        return (
-            lang.select(element, score, -math.inf) if mask.dtype is DType.bool else score + element.astype(score.dtype)
-        )
+        element = mask[(*self.mask_at(head, query), key)]
+        if mask.dtype is DType.bool:
+            return lang.select(element, score, self.problem.fill)
+        return biased(score, element.astype(score.dtype))
+
+    def mask_at(self, head: Any, query: Any) -> tuple[Any, ...]:
+        """The coordinate of a row of `mask`, without the key."""
+        varies = self.problem.mask_varies_along
+        return self.number, head if varies(1) else 0, query if varies(2) else 0
+
+
+def biased(score: Any, bias: Any) -> Any:
+    """A score that the mask drops may be NaN."""
+    return lang.select(bias == -math.inf, bias, score + bias)
 
 
 def _between(offsets: lang.Ref, name: str, number: Any, tokens: Any) -> tuple[Any, Any]:

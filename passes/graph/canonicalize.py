@@ -10,13 +10,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
 from xdsl.context import Context
-from xdsl.dialects import math
+from xdsl.dialects import arith, math
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
-from ...base.dtypes import Number
+from ...base.dtypes import DType, Number
 from ...ir import graph
 from ...ir.attributes import TensorAttr, scalar_of, type_of
 from ...ir.builder import Builder
@@ -50,6 +51,15 @@ class Canonicalize(ModulePass):
                 elif isinstance(inner, graph.ConcatOp):
                     _narrow_concat(inner)
             remove_unused(function)
+
+
+def merge_views(function: graph.Function) -> None:
+    """Tidy up after a later pass that has put views on views, and left ops unused."""
+    remove_unused(function)
+    for view in [op for op in function.block.ops if isinstance(op, graph.ViewOp)]:
+        if isinstance(view.source.owner, graph.ViewOp):
+            _simplify_view(view)
+    remove_unused(function)
 
 
 def _replace_if_empty(op: graph.GraphOp) -> bool:
@@ -95,10 +105,12 @@ def _single_number(tensor: SSAValue) -> Number | None:
     source = through_views(tensor).owner
     if isinstance(source, graph.MapOp):
         return constant_of(terminator(source.block).operands[0])
-    if isinstance(source, graph.ConstantOp) and source.type.size == 1 and source.data.data.array is not None:
-        element = source.data.data.elements(source.type)
-        return element.view(source.type.dtype.signless.numpy).item()
-    return None
+    if not isinstance(source, graph.ConstantOp) or (array := source.data.data.array) is None:
+        return None
+    if source.type.size == 1:
+        return source.data.data.elements(source.type).view(source.type.dtype.signless.numpy).item()
+    # Exporters write a mask that hides nothing as a table of bools.
+    return True if source.type.dtype is DType.bool and isinstance(array, np.ndarray) and array.all() else None
 
 
 def _simplify_map(op: graph.MapOp) -> None:
@@ -116,7 +128,9 @@ def _simplify_map(op: graph.MapOp) -> None:
             block.erase_arg(argument)
     op.operands = list(kept)
     for inner in list(block.ops):
-        if isinstance(inner, math.PowFOp | PowSIOp | PowUIOp) and (power := constant_of(inner.operands[1])) in (
+        if isinstance(inner, arith.SelectOp) and (test := constant_of(inner.cond)) is not None:
+            replace(inner, [inner.lhs if test else inner.rhs])
+        elif isinstance(inner, math.PowFOp | PowSIOp | PowUIOp) and (power := constant_of(inner.operands[1])) in (
             1,
             2,
             3,

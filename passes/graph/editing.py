@@ -13,6 +13,8 @@ from ...ir import graph
 from ...ir.attributes import TensorAttr, scalar_type, type_of
 from ...ir.builder import Builder, Scalar
 from ...ir.constants import Constant
+from ...ir.expr import Dim
+from ...ir.index_map import Coordinates, IndexMap, Shape
 from ...ir.locations import inherit
 from ...ir.module import constant_names
 from ...ir.types import TensorType
@@ -38,6 +40,14 @@ def new_map(
 
 def new_copy(source: SSAValue) -> graph.MapOp:
     return new_map([source], type_of(source), lambda _, elements: elements[0])
+
+
+def view_before(
+    place: Operation, source: SSAValue, shape: Shape, to_source: Callable[[Coordinates], Sequence[Dim]]
+) -> SSAValue:
+    """Insert a view, whose function takes its coordinates to the source's."""
+    result = TensorAttr.new(TensorType(type_of(source).dtype, shape))
+    return insert_before(place, graph.ViewOp.make([source], [result], map=IndexMap.over(shape, to_source)))
 
 
 def through_views(value: SSAValue) -> SSAValue:

@@ -74,6 +74,6 @@ def _attend_block(problem: Attention, products: Any, tiling: Tiling, partials: P
         warp.add_values(softmax.sums, scores)
     softmax.finish()
     if partials is None:
-        lang.copy(block.own_results(problem.out), softmax.means())
+        lang.copy(block.own_results(problem.out), softmax.means(problem))
     else:
         partials.store(block, softmax)

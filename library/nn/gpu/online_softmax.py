@@ -9,6 +9,7 @@ from typing import Any
 
 from ....base.dtypes import DType
 from ....frontend.lang import api as lang
+from ..sequences import Attention
 from .tiling import Tiling, each, fill
 
 
@@ -46,10 +47,10 @@ class OnlineSoftmax:
         for i in each(self._tiling.own_rows):
             self.totals[i] = self._over_the_row(self.totals[i], operator.add)
 
-    def means(self) -> lang.Tile:
+    def means(self, problem: Attention) -> lang.Tile:
         """They are a tile of their own, since a long epilogue may take the one that it reads out of the registers."""
         means = self._tiling.results(self.sums.dtype)
-        fill(means, lambda i, j: self.sums[i, j] * reciprocal(self.totals[i]))
+        fill(means, lambda i, j: problem.mean(self.sums[i, j], self.totals[i]))
         return means
 
     def _over_the_row(self, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
@@ -64,8 +65,3 @@ def weight(score: Any, peak: Any) -> Any:
     if exponent.dtype is DType.float32:
         return lang.intrinsics.fast_exp2(exponent * math.log2(math.e))
     return lang.exp(exponent)
-
-
-def reciprocal(total: Any) -> Any:
-    """A query that sees no key gives zeros."""
-    return lang.select(total == 0, 0, 1 / total)

@@ -8,7 +8,7 @@ from typing import Any
 from ....frontend.lang import api as lang
 from ..sequences import Attention
 from .blocks import Block
-from .online_softmax import OnlineSoftmax, reciprocal
+from .online_softmax import OnlineSoftmax
 from .tiling import Tiling, each
 
 _ENOUGH_WARPS = 1024  # For a large GPU to have all the reads on their way that its memory can serve.
@@ -53,6 +53,6 @@ class Partials:
                 fade = lang.exp(self._peaks[(*row, split)] - lang.select(peak == -math.inf, 0, peak))
                 total = lang.fma(self._totals[(*row, split)], fade, total)
                 weighted = lang.fma(self._sums[(*row, split, column)], fade, weighted)
-            return weighted * reciprocal(total)
+            return self._problem.mean(weighted, total)
 
         lang.foreach(self._problem.out, element)

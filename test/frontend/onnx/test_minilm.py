@@ -25,7 +25,7 @@ def batch_of(rows, length):
 def test_one_compilation_serves_every_size():
     path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     model, peer = InferenceSession().load(path), onnxruntime.InferenceSession(path)
-    assert len(model.kernels) <= 72
+    assert len(model.kernels) <= 44
     assert model.input_names == ["input_ids", "attention_mask", "token_type_ids"]
     with pytest.raises(FusileError, match=r"size 513 \(sequence_length\) is more than the 512"):
         model.execute(batch_of(1, 513))
