@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from xdsl.dialects import scf
-from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import NoMemoryEffect, Pure
 
@@ -74,6 +74,24 @@ def replace_operands(ops: Iterable[Operation], new_values: Mapping[SSAValue, SSA
     for op in (inner for outer in ops for inner in outer.walk()):
         if any(operand in new_values for operand in op.operands):
             op.operands = [new_values.get(operand, operand) for operand in op.operands]
+
+
+def copy_of(block: Block, values: dict[SSAValue, SSAValue]) -> Block:
+    """`values` has what stands for values from outside, and gains the copy's. xDSL's `clone` takes twice as long."""
+    copy = Block(arg_types=block.arg_types)
+    values.update(zip(block.args, copy.args, strict=True))
+    for op in block.ops:
+        twin = op.create(
+            operands=[values.get(operand, operand) for operand in op.operands],
+            result_types=op.result_types,
+            properties=op.properties,
+            attributes=op.attributes,
+            location=op.location,
+            regions=[Region([copy_of(inner, values) for inner in region.blocks]) for region in op.regions],
+        )
+        values.update(zip(op.results, twin.results, strict=True))
+        copy.add_op(twin)
+    return copy
 
 
 def inline_body(op: Operation, into: Block, arguments: Sequence[SSAValue]) -> None:

@@ -16,9 +16,10 @@ Any other token is literal. Operands print without types, so text that parses al
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from io import StringIO
+from itertools import chain
 from typing import Any, ClassVar, Self
 
 from xdsl.dialects.builtin import UnitAttr
@@ -71,6 +72,20 @@ class Op(IRDLOperation):
     @property
     def block(self) -> Block:
         return self.regions[0].block
+
+    def walk(self, *, reverse: bool = False, region_first: bool = False) -> Iterator[Operation]:
+        """As xDSL's, which hands each op up through three generators for every level of nesting."""
+        pending: list[tuple[Operation | None, Iterator[Operation]]] = [(None, iter((self,)))]
+        while pending:
+            for op in pending[-1][1]:
+                if not (region_first and op.regions):
+                    yield op
+                if op.regions:
+                    pending.append((op, _ops_in(op, reverse)))
+                    break
+            else:
+                if (finished := pending.pop()[0]) is not None and region_first:
+                    yield finished
 
     def require(self, condition: object, message: str) -> None:
         if not condition:
@@ -153,6 +168,11 @@ class Op(IRDLOperation):
         return cls.create(
             operands=operands, result_types=result_types, properties=properties, attributes=attributes, regions=regions
         )
+
+
+def _ops_in(op: Operation, reverse: bool) -> Iterator[Operation]:
+    order: Any = reversed if reverse else iter
+    return chain.from_iterable(order(block.ops) for region in order(op.regions) for block in order(region.blocks))
 
 
 @cache

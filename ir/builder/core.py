@@ -253,15 +253,8 @@ class CoreBuilder:
 
     def pack(self, dims: Sequence[Dim]) -> tuple[IndexMap, list[SSAValue], int]:
         """Expressions as an op holds them: a map, the operands that it takes, and the lane count."""
-        names: dict[Var, Dim] = {}
-        operands: list[SSAValue] = []
-        for var in variables_of(*dims):
-            if var.name == LANE.name:
-                names[var] = LANE.expr
-            else:
-                names[var] = parameter(len(operands)).expr
-                operands.append(self._variables[var].ssa)
-        return IndexMap(len(operands), tuple(rename(dim, names) for dim in dims)), operands, self._lanes_of(dims)
+        index_map, variables = _as_map(tuple(dims))
+        return index_map, [self._variables[var].ssa for var in variables], self._lanes_of(dims)
 
     def coordinates_of(self, op: kernel.IndexedOp, lanes: int, variables: Sequence[Operand] | None = None) -> list[Dim]:
         """The inverse of `pack`: an op's expressions, over its own operands or over `variables`."""
@@ -279,6 +272,15 @@ class CoreBuilder:
         ssa = self.pure(kernel.IndexOp, operands, DType.int64, lanes, {"map": MapAttr.new(index_map)}).ssa
         self._expressions[ssa] = dim
         return ssa
+
+
+@lru_cache(maxsize=1 << 13)
+def _as_map(dims: tuple[Dim, ...]) -> tuple[IndexMap, list[Var]]:
+    """With the variables that its parameters stand for."""
+    used = variables_of(*dims)
+    variables = [var for var in used if var.name != LANE.name]
+    names = dict.fromkeys(used, LANE.expr) | {var: parameter(number).expr for number, var in enumerate(variables)}
+    return IndexMap(len(variables), tuple(rename(dim, names) for dim in dims)), variables
 
 
 def common_lanes(counts: set[int]) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import simplify
-from .polynomial import Atom, Call, Dim, Expr, Symbol, Var, leaves, product
+from .polynomial import Atom, Call, Dim, Expr, Symbol, Var, constant_term, leaves, product, total
 
 # What a symbolic size is assumed to be when judging speed. It never decides what is legal.
 SIZE_HINT = 128
@@ -33,46 +33,53 @@ _NUMPY: dict[str, Callable[[Any, Any], Any]] = {
 
 def substitute(dim: Dim, replacements: Mapping[Any, Dim]) -> Dim:
     """Replace leaves, all at once, and simplify."""
-    return _rebuild(dim, replacements, lambda call, arguments: _SIMPLIFY[call.function](*arguments))
+    return _rebuild(dim, replacements, simplifies=True)
 
 
 def rename(dim: Dim, replacements: Mapping[Any, Dim]) -> Dim:
     """`substitute` for when nothing new can be proved, so that simplifying would be wasted time."""
-    return _rebuild(dim, replacements, lambda call, arguments: Call(call.function, arguments).expr)
+    return _rebuild(dim, replacements, simplifies=False)
 
 
-def _rebuild(dim: Dim, replacements: Mapping[Any, Dim], make_call: Callable[[Call, list[Dim]], Dim]) -> Dim:
-    if not isinstance(dim, Expr) or dim.leaves.isdisjoint(replacements):
+def _rebuild(dim: Dim, replacements: Mapping[Any, Dim], simplifies: bool) -> Dim:
+    if not isinstance(dim, Expr) or not (used := [(x, replacements[x]) for x in dim.leaves if x in replacements]):
         return dim
+    if len(used) == 1 and used[0][0] is dim.atom:
+        return used[0][1]
+    shift = constant_term(dim)  # A tile's indices differ only in this, so they share the work.
+    return _rebuilt(dim - shift, frozenset(used), simplifies) + shift
+
+
+@lru_cache(maxsize=1 << 13)
+def _rebuilt(dim: Expr, pairs: frozenset[tuple[Any, Dim]], simplifies: bool) -> Dim:
+    replacements = dict(pairs)
 
     def replaced(atom: Atom) -> Dim:
         if atom.leaves.isdisjoint(replacements):
             return atom.expr
-        if isinstance(atom, Call):
-            return make_call(atom, [_rebuild(argument, replacements, make_call) for argument in atom.arguments])
-        return replacements[atom]
+        if not isinstance(atom, Call):
+            return replacements[atom]
+        arguments = [_rebuild(argument, replacements, simplifies) for argument in atom.arguments]
+        return _SIMPLIFY[atom.function](*arguments) if simplifies else Call(atom.function, arguments).expr
 
-    if (atom := dim.atom) is not None:
-        return replaced(atom)
-    total: Dim = 0
-    for monomial, factor in dim.terms:
-        total = total + product(map(replaced, monomial)) * factor
-    return total
+    if dim.atom is not None:
+        return replaced(dim.atom)
+    return total([product(map(replaced, monomial)) * factor for monomial, factor in dim.terms])
 
 
 def evaluate(dim: Dim, values: Mapping[Any, Any]) -> Any:
     """The value for the given leaves, which may be NumPy arrays."""
     if not isinstance(dim, Expr):
         return dim
-    total = 0
+    result = 0
     for monomial, term in dim.terms:
         for atom in monomial:
             if isinstance(atom, Call):
                 term = term * reduce(_NUMPY[atom.function], [evaluate(argument, values) for argument in atom.arguments])
             else:
                 term = term * values[atom]
-        total = total + term
-    return total
+        result = result + term
+    return result
 
 
 def estimate(dim: Dim) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any, Literal, TypeAlias
 
 from ...base.errors import FusileError, error_at_caller
@@ -40,7 +41,7 @@ class Atom:
 
     @property
     def expr(self) -> Expr:
-        return Expr((((self,), 1),))
+        return _alone(self)
 
 
 class Symbol(Atom):
@@ -92,23 +93,24 @@ Terms: TypeAlias = tuple[tuple[Monomial, int], ...]
 class Expr:
     """An integer expression that is not a constant."""
 
-    __slots__ = ("_leaves", "key", "terms")
+    __slots__ = ("_hash", "_leaves", "atom", "key", "terms")
     __array_priority__ = 1
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
         self.key = "+".join(["*".join([str(factor), *[a.key for a in monomial]]) for monomial, factor in terms])
         self._leaves: frozenset[Symbol | Var] | None = None
-
-    @property
-    def atom(self) -> Atom | None:
+        monomial, factor = terms[0]
+        self.atom = atom = monomial[0] if len(terms) == len(monomial) == factor == 1 else None
         """The atom, if the expression is nothing more."""
-        monomial, factor = self.terms[0]
-        return monomial[0] if len(self.terms) == len(monomial) == factor == 1 else None
+        self._hash = hash(atom.name if isinstance(atom, Symbol) else self.key)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Expr, (self.terms,)  # A string's hash differs from process to process.
 
     @property
     def atoms(self) -> list[Atom]:
-        return list(dict.fromkeys(atom for monomial, _ in self.terms for atom in monomial))
+        return list({atom.key: atom for monomial, _ in self.terms for atom in monomial}.values())
 
     @property
     def leaves(self) -> frozenset[Symbol | Var]:
@@ -117,8 +119,7 @@ class Expr:
         return self._leaves
 
     def __hash__(self) -> int:
-        atom = self.atom
-        return hash(atom.name if isinstance(atom, Symbol) else self.key)
+        return self._hash
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Expr):
@@ -134,26 +135,14 @@ class Expr:
         return format_dim(self)
 
     def __add__(self, other: Dim) -> Dim:
-        if not _is_dim(other):
-            return self._not_a_size(other)
-        total = dict(self.terms)
-        for monomial, factor in terms_of(other):
-            total[monomial] = total.get(monomial, 0) + factor
-        return from_terms(total)
+        if isinstance(other, Expr):
+            return _sum(self, other)
+        return _shifted(self, int(other)) if _is_dim(other) else self._not_a_size(other)
 
     def __mul__(self, other: Dim) -> Dim:
-        if not _is_dim(other):
-            return self._not_a_size(other)
-        if isinstance(other, Expr) and (
-            len(self.key) * len(other.terms) + len(other.key) * len(self.terms) > MAX_EXPRESSION_CHARACTERS
-        ):
-            raise TooComplex
-        total: dict[Monomial, int] = {}
-        for right, right_factor in terms_of(other):
-            for left, left_factor in self.terms:
-                monomial = tuple(sorted(left + right)) if right else left
-                total[monomial] = total.get(monomial, 0) + left_factor * right_factor
-        return from_terms(total)
+        if isinstance(other, Expr):
+            return _product(self, other)
+        return _scaled(self, int(other)) if _is_dim(other) else self._not_a_size(other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -205,7 +194,46 @@ Dim: TypeAlias = int | Expr
 
 
 def _is_dim(value: object) -> bool:
-    return isinstance(value, int | Expr | numbers.Integral)
+    return isinstance(value, (int, Expr, numbers.Integral))
+
+
+# A compile does the same few thousand sums and products again and again.
+@lru_cache(maxsize=1 << 12)
+def _alone(atom: Atom) -> Expr:
+    return Expr((((atom,), 1),))
+
+
+@lru_cache(maxsize=1 << 14)
+def _shifted(expr: Expr, number: int) -> Expr:
+    if not number:
+        return expr
+    constant = constant_term(expr)
+    terms, number = expr.terms[:-1] if constant else expr.terms, constant + number
+    return Expr((*terms, ((), number)) if number else terms)
+
+
+@lru_cache(maxsize=1 << 14)
+def _scaled(expr: Expr, number: int) -> Dim:
+    if number in (0, 1):
+        return number and expr
+    return Expr(tuple([(monomial, factor * number) for monomial, factor in expr.terms]))
+
+
+@lru_cache(maxsize=1 << 14)
+def _sum(first: Expr, second: Expr) -> Dim:
+    return total((first, second))
+
+
+@lru_cache(maxsize=1 << 14)
+def _product(first: Expr, second: Expr) -> Dim:
+    if len(first.key) * len(second.terms) + len(second.key) * len(first.terms) > MAX_EXPRESSION_CHARACTERS:
+        raise TooComplex
+    terms: dict[Monomial, int] = {}
+    for right, right_factor in second.terms:
+        for left, left_factor in first.terms:
+            monomial = tuple(sorted(left + right)) if right else left
+            terms[monomial] = terms.get(monomial, 0) + left_factor * right_factor
+    return from_terms(terms)
 
 
 def _divide(function: str, numerator: Dim, divisor: Dim) -> Dim:
@@ -236,12 +264,22 @@ def terms_of(dim: Dim) -> Terms:
     return (((), int(dim)),) if dim else ()
 
 
+def constant_term(dim: Dim) -> int:
+    monomial, factor = dim.terms[-1] if isinstance(dim, Expr) else ((), dim)
+    return 0 if monomial else factor
+
+
+def _place_of_term(term: tuple[Monomial, int]) -> tuple[Any, ...]:
+    monomial = term[0]
+    return (-1, monomial[0].key) if len(monomial) == 1 else (-len(monomial), *[atom.key for atom in monomial])
+
+
 def from_terms(terms: Mapping[Monomial, int]) -> Dim:
     kept = [term for term in terms.items() if term[1]]
     if not kept:
         return 0
     if len(kept) > 1:
-        kept.sort(key=lambda term: (-len(term[0]), [atom.key for atom in term[0]]))
+        kept.sort(key=_place_of_term)
     elif not kept[0][0]:
         return kept[0][1]
     return Expr(tuple(kept))
@@ -254,6 +292,15 @@ def symbol(name: str) -> Expr:
 def variable(name: str, extent: Dim) -> Dim:
     """A variable that runs over `range(extent)`."""
     return 0 if extent == 1 else Var(name, 0, extent - 1).expr
+
+
+def total(dims: Iterable[Dim]) -> Dim:
+    """The sum, without building the partial sums."""
+    terms: dict[Monomial, int] = {}
+    for dim in dims:
+        for monomial, factor in terms_of(dim):
+            terms[monomial] = terms.get(monomial, 0) + factor
+    return from_terms(terms)
 
 
 def product(dims: Iterable[Dim]) -> Dim:
@@ -275,6 +322,7 @@ def variables_of(*dims: Dim) -> list[Var]:
     return sorted(leaf for leaf in leaves(*dims) if isinstance(leaf, Var))
 
 
+@lru_cache(maxsize=1 << 14)
 def split_by(dim: Dim, atom: Atom) -> tuple[Dim, Dim]:
     """`(coefficient, rest)` such that `dim == coefficient * atom + rest`."""
     coefficient: dict[Monomial, int] = {}

@@ -53,12 +53,13 @@ def _atom_interval(atom: Atom) -> Interval:
             return min(lows[0], 0), max(highs[0], 0)
 
 
+@lru_cache(maxsize=1 << 14)
 def proves_le(left: Dim, right: Dim) -> bool:
     return _never_negative(right - left, _PROOF_DEPTH)
 
 
 def proves_lt(left: Dim, right: Dim) -> bool:
-    return _never_negative(right - left - 1, _PROOF_DEPTH)
+    return proves_le(left, right - 1)
 
 
 @lru_cache(maxsize=1 << 14)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from functools import lru_cache
 
-from .polynomial import Call, Dim, Expr, Function, Monomial, from_terms, split_by, terms_of
+from .polynomial import Call, Dim, Expr, Function, Monomial, constant_term, from_terms, split_by, terms_of
 from .ranges import proves_le, proves_lt
 
 # Merging two divisions multiplies their divisors, and the result must stay well within 64 bits.
@@ -194,7 +194,7 @@ def _flatten(function: Function, dims: tuple[Dim, ...]) -> list[Dim]:
     """`max(max(n - 1, 0) - 1, 0)` has the arguments `n - 2`, `-1` and `0`."""
     flat: list[Dim] = []
     for dim in dims:
-        shift = 0 if function == "broadcast" else dict(terms_of(dim)).get((), 0)
+        shift = 0 if function == "broadcast" else constant_term(dim)
         call = rest.atom if isinstance(rest := dim - shift if shift else dim, Expr) else None
         if isinstance(call, Call) and call.function == function:
             flat += [argument + shift for argument in call.arguments]

@@ -10,7 +10,7 @@ from ...ir import graph, kernel
 from ...ir.attributes import scalar_of, type_of
 from ...ir.builder import Builder
 from ...ir.index_map import Coordinates
-from ...ir.structure import erase, replace
+from ...ir.structure import copy_of, erase, replace
 from .elements import Elements
 
 
@@ -24,7 +24,7 @@ def splice(
     """Fill `into` from the anchor's `code`. `targets` are its arguments for results, and `refs` for operands."""
     anchor = fusion.anchor
     assert anchor is not None
-    copy = code.body.clone().block
+    copy = copy_of(code.block, {})
     into.block.add_ops([copy.detach_op(op) for op in list(copy.ops)])
     into.properties |= {name: value for name, value in code.properties.items() if name in ("checks", "showing")}
     for check in into.walk() if fusion.checks else ():
