@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ..base.dtypes import DType
 from ..ir import kernel
 from ..ir.attributes import type_of
-from ..ir.expr import Dim, Expr, leaves, linear_in
+from ..ir.expr import Dim, Expr, constant_term, leaves, linear_in
 from ..ir.text import LANE
 from .expressions import Expressions
 from .llvm import I8, I32, I64, POINTER, VOID, Emitter, Value, filled, ir, lanes_of, value_type, vector_of
@@ -30,7 +30,12 @@ class Access:
         self.align = self.dtype.itemsize
 
     def address(self, offset: Dim) -> Value:
-        return self.emit.at(self.base, self.expressions(offset), self.element)
+        """A tile's accesses differ by constants, so they share the rest of their work."""
+        emit, expressions, shift = self.emit, self.expressions, constant_term(offset)
+        rest = offset - shift
+        key = self.base, self.dtype, rest, *(expressions.values[leaf] for leaf in sorted(leaves(rest)))
+        start = emit.once(key, lambda: emit.at(self.base, expressions(rest), self.element)) if rest != 0 else self.base
+        return emit.at(start, shift * self.align) if shift else start
 
     @property
     def line(self) -> tuple[Dim, Dim] | None:

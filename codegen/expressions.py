@@ -17,7 +17,7 @@ class Expressions:
     def __init__(self, emitter: Emitter, values: Mapping[Any, Value], counters: frozenset[Var] = frozenset()) -> None:
         self.emitter = emitter
         self.values: dict[Atom, Value] = dict(values)
-        self._bounded = {var: Var(var.name, 0).expr for var in counters}  # These are never negative.
+        self._counters = counters  # These are never negative.
 
     def __call__(self, dim: Dim) -> Value:
         if not isinstance(dim, Expr):
@@ -30,12 +30,13 @@ class Expressions:
 
     def _fold(self, operation: str, values: list[Value]) -> Value:
         """Scalars first, so that as little as possible is done in vectors."""
-        return functools.reduce(
-            lambda a, b: self._arithmetic(operation, *self._alike(a, b)), sorted(values, key=lanes_of)
-        )
+        result, *others = sorted(values, key=lanes_of)
+        for other in others:
+            result = self._arithmetic(operation, self.emitter.splat(result, lanes_of(other)), other)
+        return result
 
     def _arithmetic(self, operation: str, left: Value, right: Value) -> Value:
-        return getattr(self.emitter, operation)(left, right)
+        return self.emitter.once((operation, left, right), lambda: getattr(self.emitter, operation)(left, right))
 
     def _alike(self, *values: Value) -> list[Value]:
         lanes = max(map(lanes_of, values))
@@ -48,8 +49,11 @@ class Expressions:
         return self.values[atom]
 
     def _call(self, call: Call) -> Value:
+        arguments = [*map(self, call.arguments)]
+        return self.emitter.once((call.function, *arguments), lambda: self._apply(call, self._alike(*arguments)))
+
+    def _apply(self, call: Call, arguments: list[Value]) -> Value:
         emit = self.emitter
-        arguments = self._alike(*map(self, call.arguments))
         if call.function in ("min", "max"):
             return functools.reduce(lambda a, b: emit.intrinsic(f"s{call.function}", [a, b]), arguments)
         one = filled(arguments[0].type, 1)
@@ -66,7 +70,7 @@ class Expressions:
         if interval(fixed)[0] <= 0:  # A size of 0 must not trap.
             numerator = emit.select(emit.icmp_signed(">", divisor, zero), numerator, zero)
             divisor = emit.intrinsic("smax", [divisor, one])
-        if interval(rename(call.arguments[0], self._bounded))[0] >= 0:
+        if interval(rename(call.arguments[0], {var: Var(var.name, 0).expr for var in self._counters}))[0] >= 0:
             return emit.udiv(numerator, divisor) if wants_quotient else emit.urem(numerator, divisor)
         rest = emit.srem(numerator, divisor)
         rounded_up = emit.icmp_signed("<", rest, zero)

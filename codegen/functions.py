@@ -19,7 +19,7 @@ from ..ir.text import LANE
 from .accesses import Access
 from .escapes import emit_escape
 from .expressions import Expressions
-from .llvm import I8, I64, POINTER, Emitter, Value, ir, lanes_of, vector_of
+from .llvm import I8, I64, POINTER, Emitter, Value, ir, lane_numbers, lanes_of
 from .scalars import RULES
 
 STATE = "state"  # The key of the call's state among a function's values.
@@ -91,7 +91,7 @@ class Function:
     def _expressions(self, op: kernel.IndexedOp, lanes: int) -> Expressions:
         values = self._symbols(*op.index.results)
         values |= {parameter(number): self.values[variable] for number, variable in enumerate(op.variables)}
-        values[LANE] = vector_of(I64, lanes)(list(range(lanes)) if lanes > 1 else 0)
+        values[LANE] = lane_numbers(lanes)
         counters = {parameter(number) for number, variable in enumerate(op.variables) if _is_counter(variable)}
         return Expressions(self.emit, values, frozenset({LANE, *counters}))
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -54,6 +54,7 @@ def native_type(dtype: DType, lanes: int = 1) -> Type:
     return value_type(dtype, lanes) if narrow is None else vector_of(narrow, lanes)
 
 
+@cache
 def vector_of(element: Type, lanes: int) -> Type:
     return element if lanes == 1 else ir.VectorType(element, lanes)
 
@@ -70,6 +71,16 @@ def filled(of_type: Type, number: float) -> Value:
     """A constant with the number in every lane."""
     element = ir.Constant(element_of(of_type), number)
     return _Literal(of_type, f"splat ({element})") if isinstance(of_type, ir.VectorType) else element
+
+
+@cache
+def lane_numbers(lanes: int) -> Value:
+    return vector_of(I64, lanes)(list(range(lanes)) if lanes > 1 else 0)
+
+
+@cache
+def _first_lanes(lanes: int) -> Value:
+    return ir.VectorType(I32, lanes)([0] * lanes)
 
 
 def _suffix(of_type: Type) -> str:
@@ -91,6 +102,30 @@ class Emitter(ir.IRBuilder):
         self._slots = ir.IRBuilder(function.append_basic_block("slots"))
         super().__init__(function.append_basic_block("start"))
         self._slots.position_before(self._slots.branch(self.block))
+        self._known: dict[Hashable, Value] = {}
+
+    def once(self, key: Hashable, build: Callable[[], Value]) -> Value:
+        """The value without effects that `build` gives, unless one with this key has been built on the way here."""
+        if (value := self._known.get(key)) is None:
+            value = self._known[key] = build()
+        return value
+
+    @contextmanager
+    def _region(self, entering: Any) -> Iterator[Any]:
+        """Around code that may not run, so that nothing after it uses its values."""
+        count = len(self._known)
+        with entering as given:
+            yield given
+        while len(self._known) > count:
+            self._known.popitem()
+
+    def if_then(self, condition: Value, likely: bool | None = None) -> Any:
+        return self._region(super().if_then(condition, likely))
+
+    @contextmanager
+    def if_else(self, condition: Value, likely: bool | None = None) -> Iterator[list[Any]]:
+        with super().if_else(condition, likely) as arms:
+            yield [*map(self._region, arms)]
 
     def stack_slot(self, of_type: Type, align: int = 8) -> Value:
         slot = self._slots.alloca(of_type)
@@ -127,7 +162,7 @@ class Emitter(ir.IRBuilder):
         if isinstance(value, ir.Constant):
             return _Literal(wide, f"splat ({value})")
         first = self.insert_element(wide(ir.Undefined), value, I32(0))
-        return self.shuffle_vector(first, wide(ir.Undefined), ir.VectorType(I32, lanes)([0] * lanes))
+        return self.shuffle_vector(first, wide(ir.Undefined), _first_lanes(lanes))
 
     def at(self, pointer: Value, offset: Value | int, element: Type = I8) -> Value:
         """The address `offset` elements after a pointer."""
@@ -157,7 +192,8 @@ class Emitter(ir.IRBuilder):
         start, after = self.append_basic_block("again"), self.append_basic_block("after")
         self.branch(start)
         self.position_at_end(start)
-        yield after
+        with self._region(nullcontext()):
+            yield after
         self.branch(start)
         self.position_at_end(after)
 
