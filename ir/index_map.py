@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -136,25 +137,40 @@ class _Digit:
 
 
 def _digits(position: Dim, domain: Coordinates, shape: Shape) -> list[_Digit] | None:
+    if (quotients := _quotients(position, domain)) is None:
+        return None
     digits: list[_Digit] = []
+    for axis, size in enumerate(shape):
+        factors = {unit: factor for unit, factor in quotients[axis].items() if factor != 0 and unit != size}
+        units = sorted(factors, key=lambda unit, known=factors: sum(exact_quotient(unit, x) is not None for x in known))
+        carried: Dim = 0  # What the lower digits would add for one more of this one, if they did not wrap.
+        for unit, next_unit in zip(units, [*units[1:], size], strict=False):
+            if (extent := exact_quotient(next_unit, unit)) is None:
+                return None
+            digits.append(_Digit(axis, unit, extent, stride := factors[unit] + carried))
+            carried = stride * extent
+    return digits
+
+
+def _quotients(position: Dim, domain: Coordinates) -> list[dict[Dim, Dim]] | None:
+    """A position as a sum of `factor * (coordinate // unit)`: for each axis, the factor of each unit."""
+    factors = [defaultdict[Dim, Dim](int) for _ in domain]
     variables = leaves(*domain)
     for atom in position.atoms if isinstance(position, Expr) else ():
         if atom.leaves.isdisjoint(variables):
             continue
-        stride, position = split_by(position, atom)
+        factor, position = split_by(position, atom)
         value, unit, extent = atom.expr, 1, None
         if isinstance(call := atom, Call) and call.function == "mod":
             value, extent = call.arguments
         if isinstance(value, Expr) and isinstance(call := value.atom, Call) and call.function == "floordiv":
             value, unit = call.arguments
-        if value not in domain or not leaves(stride, unit).isdisjoint(variables):
+        if value not in domain or not leaves(factor, unit, 1 if extent is None else extent).isdisjoint(variables):
             return None
-        axis = domain.index(value)
-        extent = exact_quotient(shape[axis], unit) if extent is None else extent
-        if extent is None:
-            return None
-        digits.append(_Digit(axis, unit, extent, stride))
-    return digits if position == 0 else None
+        factors[domain.index(value)][unit] += factor
+        if extent is not None:
+            factors[domain.index(value)][unit * extent] -= factor * extent
+    return [*factors] if position == 0 else None
 
 
 def counts_to(places: list[tuple[Dim, Dim]], total: Dim) -> bool:

@@ -122,6 +122,14 @@ def test_an_inverse_map_undoes_the_map(seed):
     assert inverted > 20  # Digits that straddle a cut on both sides are not found.
 
 
+@pytest.mark.parametrize("length", [N, 197])
+def test_joining_heads_and_rows_has_an_inverse(length):
+    shape, source = (2 * length, 96), (2, 3, length, 32)
+    forward = IndexMap.over(shape, lambda at: (at[0] // length, at[1] // 32, at[0] % length, at[1] % 32))
+    batch, head, row, column = at = coordinates(source)
+    assert forward.inverse(shape, source)(at) == (batch * length + row, head * 32 + column)
+
+
 @pytest.mark.parametrize("to_source", [lambda i, j: (i, 0), lambda i, j: (i, j // 2), lambda i, j: (i, i)])
 def test_a_map_that_skips_or_repeats_has_no_inverse(to_source):
     domain = coordinates((4, 4))
