@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import onnx
 import onnx.parser
 from google.protobuf.message import DecodeError
@@ -25,15 +28,20 @@ def import_file(
 
 def read_model(path: Path) -> onnx.ModelProto:
     """Without its external data."""
-    content = path.read_bytes()
-    refuse_lfs_pointer(content, path)
-    return _parse_text(path, content) if path.suffix.lower() == ".onnxtxt" else _parse_binary(path, content)
+    with path.open("rb") as file:
+        refuse_lfs_pointer(file.peek(), path)
+        if path.suffix.lower() == ".onnxtxt":
+            return _parse_text(path, file.read())
+        content = np.empty(
+            os.fstat(file.fileno()).st_size, np.uint8
+        ).data  # NumPy's has huge pages, so it fills faster.
+        return _parse_binary(path, content[: file.readinto(content)])
 
 
-def _parse_binary(path: Path, content: bytes) -> onnx.ModelProto:
+def _parse_binary(path: Path, content: Any) -> onnx.ModelProto:
     problem = f"{path} is not an ONNX model, or it is cut short; the formats are .onnx, .onnxtxt, .pt2 and .mlir"
     try:
-        model = onnx.load_model_from_string(content)
+        model = onnx.ModelProto.FromString(content)
     except (DecodeError, UnicodeDecodeError):
         raise FusileError(problem) from None
     if not model.HasField("graph") or not model.opset_import:

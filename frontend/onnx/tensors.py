@@ -13,6 +13,7 @@ from ...base.errors import FusileError
 from .external_data import ExternalData
 
 _DTYPES = {dtype.value: dtype for dtype in DType}
+_FIELDS = {DType.float32: "float_data", DType.int32: "int32_data", DType.int64: "int64_data"}
 _MOST_DENSE_BYTES = 2**32  # A few bytes of a sparse tensor can stand for any number of zeros.
 
 
@@ -34,9 +35,19 @@ def array_of(tensor: onnx.TensorProto | onnx.SparseTensorProto, external: Extern
             raise FusileError(f"the tensor {tensor.name!r} is in an external file; load the model by its path")
         return external.read(tensor, dtype)
     try:
-        return onnx.numpy_helper.to_array(tensor).view(dtype.numpy)
+        return _elements(tensor, dtype)
     except (ValueError, TypeError) as error:
         raise FusileError(f"the data of the tensor {tensor.name!r} does not fit its shape: {error}") from None
+
+
+def _elements(tensor: onnx.TensorProto, dtype: DType) -> Array:
+    """The usual forms are read here, since ONNX's own reader imports `ml_dtypes`, which is slow."""
+    if not tensor.HasField("segment"):
+        if tensor.HasField("raw_data"):
+            return np.frombuffer(tensor.raw_data, dtype.numpy).reshape(tensor.dims)
+        if dtype in _FIELDS:
+            return np.array(getattr(tensor, _FIELDS[dtype]), dtype.numpy).reshape(tensor.dims)
+    return onnx.numpy_helper.to_array(tensor).view(dtype.numpy)
 
 
 def tensor_name(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ....base.arrays import Array
@@ -77,7 +76,7 @@ def range_(node: Node) -> TensorValue:
     start, step = node.size(0), node.size(2)
     if not all(isinstance(number, float) and number.is_integer() for number in (start, step)):
         raise FusileError(f"with a symbolic limit, start and delta must be whole numbers, not {start} and {step}")
-    exact = 2 ** (ml_dtypes.finfo(dtype.numpy).nmant + 1)
+    exact = 2 ** (8 if dtype is DType.bfloat16 else np.finfo(dtype.numpy).nmant + 1)
     require(maximum(stop, -stop), "<=", exact, f"the limit {{}} is beyond {exact}, where {dtype} skips integers", stop)
     return creation.arange(int(start), stop, int(step), dtype=dtype)
 
