@@ -53,7 +53,7 @@ def _leave_function(loops: tuple[_Loop, ...], origin: ast.AST) -> list[ast.stmt]
 
 def _contains(node: ast.AST, kinds: tuple[type, ...]) -> bool:
     """Whether a jump of these kinds leaves `node`."""
-    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.ClassDef):
+    if isinstance(node, ast.expr | ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         return False
     if isinstance(node, ast.For | ast.While):
         inner = tuple(kind for kind in kinds if kind is ast.Return)

@@ -18,6 +18,7 @@ RUNTIME = f"{PREFIX}control"
 _ITEM = f"{PREFIX}item"
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_CLOSED = (*_SCOPES, *_COMPREHENSIONS, ast.Name, ast.Constant)  # Nothing inside these binds a name of ours.
 
 
 def rewrite_function(definition: ast.FunctionDef | ast.Lambda) -> ast.stmt:
@@ -34,11 +35,12 @@ def rewrite_function(definition: ast.FunctionDef | ast.Lambda) -> ast.stmt:
 
 
 def _own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """The nodes that belong to one function's scope."""
-    for node in nodes:
-        yield node
-        if not isinstance(node, _SCOPES + _COMPREHENSIONS):
-            yield from _own_nodes(ast.iter_child_nodes(node))
+    """The nodes that belong to one function's scope, in no particular order."""
+    pending = list(nodes)
+    while pending:
+        yield (node := pending.pop())
+        if not isinstance(node, _CLOSED):
+            pending += ast.iter_child_nodes(node)
 
 
 def _assigned_names(nodes: Iterable[ast.AST]) -> list[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import copy
 import inspect
 import linecache
 import os
@@ -99,12 +98,21 @@ def _holds(body: ast.expr, code: types.CodeType) -> bool:
     return bool(spans) and all(start <= first and last <= end for first, last in spans)
 
 
+def _copy_of(tree: Any) -> Any:
+    """`copy.deepcopy` takes several times as long."""
+    if isinstance(tree, list):
+        return [*map(_copy_of, tree)]
+    if not isinstance(tree, ast.AST) or not (fields := vars(tree)):
+        return tree
+    return type(tree)(**{name: _copy_of(value) for name, value in fields.items()})
+
+
 @lru_cache(maxsize=1024)
 def _rewritten_code(code: types.CodeType, file: str, source: str, class_name: str | None) -> types.CodeType | None:
     definition = _find_definition(code, source)
     if definition is None:
         return None
-    inner: ast.stmt = rewrite_function(copy.deepcopy(definition))
+    inner: ast.stmt = rewrite_function(_copy_of(definition))
     if class_name is not None:
         holder: Any = ast.parse(f"class {class_name}: pass").body[0]
         holder.body, inner = [inner], holder
