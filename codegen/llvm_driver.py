@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 import json
 import sys
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -18,10 +20,18 @@ def initialize() -> None:
     llvm.initialize_native_asmparser()
 
 
-class Optimised:
-    """A module that LLVM has verified and optimised for a machine. Take one form of output from it."""
+def _unlocked(name: str) -> Any:
+    """One of llvmlite's functions, without the lock that lets only one thread into LLVM.
 
-    def __init__(self, text: str, triple: str, cpu: str, features: str) -> None:
+    LLVM needs none between threads that each have their own context and target machine.
+    """
+    return getattr(llvm.ffi.lib, name)._cfn
+
+
+class Optimised:
+    """Modules that LLVM has joined, verified and optimised for a machine. Take one form of output from them."""
+
+    def __init__(self, texts: Sequence[str], triple: str, cpu: str, features: str) -> None:
         initialize()
         is_gpu = triple.startswith("nvptx")
         self._machine = llvm.Target.from_triple(triple).create_target_machine(
@@ -29,8 +39,11 @@ class Optimised:
         )
         self._context = llvm.create_context()
         # The parser fills in alignments from the layout, so it must be known by then.
-        text = text.replace('target datalayout = ""', f'target datalayout = "{self._machine.target_data}"', 1)
-        self._module = llvm.parse_assembly(text, self._context)
+        layout = 'target datalayout = ""', f'target datalayout = "{self._machine.target_data}"'
+        modules = (llvm.parse_assembly(text.replace(*layout, 1), self._context) for text in texts)
+        self._module = next(modules)
+        for other in modules:
+            self._module.link_in(other)
         self._module.triple = triple
         self._module.verify()
         # The IR is already vectorised, and for a CPU unrolled, where that pays. A GPU's locals reach registers only
@@ -39,7 +52,7 @@ class Optimised:
         options.loop_vectorization, options.slp_vectorization, options.loop_unrolling = False, False, is_gpu
         passes = llvm.create_pass_builder(self._machine, options)
         manager = passes.getModulePassManager()
-        manager.run(self._module, passes)
+        _unlocked("LLVMPY_RunNewModulePassManager")(manager, self._module, passes)
         llvm.NewPassManager._dispose(manager)  # llvmlite's own `close` frees nothing, which costs 50 KB a model.
         manager.detach()
 
@@ -54,13 +67,20 @@ class Optimised:
         return self._machine.emit_assembly(self._module)
 
     def object_file(self) -> bytes:
-        return self._machine.emit_object(self._module)
+        with llvm.ffi.OutputString() as error:
+            if not (buffer := _unlocked("LLVMPY_TargetMachineEmitToMemory")(self._machine, self._module, 1, error)):
+                raise RuntimeError(str(error))
+        library = llvm.ffi.lib
+        try:
+            return ctypes.string_at(library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer))
+        finally:
+            library.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
 if __name__ == "__main__":
     job = json.load(sys.stdin)
     try:
-        code = Optimised(job["text"], job["triple"], job["cpu"], job["features"])
+        code = Optimised([job["text"]], job["triple"], job["cpu"], job["features"])
         # Only the host's assembler is there to read inline assembly.
         is_native = job["triple"].partition("-")[0] == llvm.get_process_triple().partition("-")[0]
         if is_native:

@@ -45,8 +45,8 @@ def features_of(target: Target) -> str:
 
 
 class MachineCode(Optimised):
-    def __init__(self, module: Any, target: Target) -> None:
-        super().__init__(str(module), target.triple, target.cpu, features_of(target))
+    def __init__(self, module: Any, target: Target, *others: Any) -> None:
+        super().__init__([*map(str, (module, *others))], target.triple, target.cpu, features_of(target))
 
     def assembly(self) -> str:
         # To a GPU the two are the same. Only the second tells the simulator that every thread must come.

@@ -58,7 +58,7 @@ class DeviceCode:
 @dataclass(frozen=True, eq=False)
 class Artifact:
     target: Target
-    object_file: bytes  # The host program of `base.abi`. For a GPU, it is for this machine's CPU.
+    object_files: Sequence[bytes]  # The host program of `base.abi`. For a GPU, it is for this machine's CPU.
     device_code: DeviceCode | None
     constants: Sequence[Array]
     inputs: Sequence[Port]

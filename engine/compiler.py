@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import shlex
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -44,16 +45,30 @@ def compile_source(
     module = source.module.clone()
     begun: list[ModulePass] = []
     verifier = Verifier()
-    try:
+    with _repeatable(source, target, begun):
         for step in passes:
             begun.append(step)
             before_pass(step, module)
             with compiling(f"pass {len(begun)} of {len(passes)}, {step.name}"):
                 run_pass(step, module, context, verify_ours=verify_each, verifier=verifier)
-        with compiling("generating code"), explaining("code generation failed"):
-            return module, generate_code(module, target)
+    with generating_code(source, target, passes):
+        return module, generate_code(module, target)
+
+
+@contextmanager
+def generating_code(source: Source, target: Target, pipeline: Iterable[ModulePass] | None = None) -> Iterator[None]:
+    """LLVM runs only when the code is asked for in some form, so that goes in here too."""
+    passes = passes_in(pipeline)
+    with _repeatable(source, target, passes), compiling("generating code"), explaining("code generation failed"):
+        yield
+
+
+@contextmanager
+def _repeatable(source: Source, target: Target, passes: Sequence[ModulePass]) -> Iterator[None]:
+    try:
+        yield
     except Crash as crash:
-        command = _command_to_repeat(source, target, begun)
+        command = _command_to_repeat(source, target, passes)
         raise InternalError(f"{crash}\nThis is a fault in Fusile. To repeat it: {command}") from crash.__cause__
 
 

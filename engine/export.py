@@ -99,7 +99,7 @@ def export(artifact: Artifact, destination: Destination, *, external_weights: bo
             description,
             artifact.target,
             _cpu_of(artifact.target),
-            program=artifact.object_file,
+            program=artifact.object_files,
             ptx=code.ptx if code else "",
             kernel_names=code.entry_names if code else (),
             weights_header=weights.header,

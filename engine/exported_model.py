@@ -49,7 +49,7 @@ class ExportedModel(Model):
 
         artifact = Artifact(
             target=Target(description.target, "", "", frozenset(), is_gpu=is_gpu),
-            object_file=b"",
+            object_files=(),
             device_code=None,
             constants=(),
             inputs=[*map(port, description.inputs)],

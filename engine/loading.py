@@ -20,7 +20,7 @@ from ..ir.attributes import type_of
 from ..ir.expr import format_dim
 from ..runtime.devices import CPU, Device, GpuDevice
 from .artifact import Artifact, DeviceCode, KernelInfo, Port
-from .compiler import compile_source
+from .compiler import compile_source, generating_code
 from .explain.recording import Recording
 from .explain.text import explanation
 from .garbage import collecting_rarely
@@ -56,7 +56,7 @@ def build_artifact(
     verify_each: bool = False,
     before_pass: Callable[[ModulePass, ModuleOp], None] = lambda step, module: None,
 ) -> Artifact:
-    """`threads` is only for the explanation's figures."""
+    """`threads` may run LLVM. Of the result, they change only the explanation's figures."""
     recording = Recording()
 
     def watch(step: ModulePass, module: ModuleOp) -> None:
@@ -64,6 +64,8 @@ def build_artifact(
         recording(step, module)
 
     module, code = compile_source(source, target, pipeline, verify_each=verify_each, before_pass=watch)
+    with generating_code(source, target, pipeline):
+        object_files = code.object_files(threads)
     program = host.program_of(module)
     ops = list(program.walk())
     bounded = {op.position.data for op in ops if isinstance(op, host.PromiseOp)}
@@ -71,7 +73,7 @@ def build_artifact(
     late = program.late_outputs
     return Artifact(
         target=target,
-        object_file=code.object_file(),
+        object_files=object_files,
         device_code=_device_code(code) if target.is_gpu else None,
         constants=materialize([constant.contents for constant in constants_of(program)]),
         inputs=[_port(op) for op in ops if isinstance(op, host.InputOp)],

@@ -24,11 +24,11 @@ def start_model(artifact: Artifact, device: Device | None, threads: int) -> Mode
     if isinstance(device, GpuDevice):
         assert artifact.device_code is not None
         buffers = [each.is_buffer for each in artifact.inputs]
-        code = artifact.object_file, artifact.device_code
+        code = artifact.object_files, artifact.device_code
         return Model(artifact, GpuExecutable(gpu_of(device), *code, artifact.constants, buffers, len(artifact.outputs)))
     services = services_for(threads, thread_pool_object)
     updated = [position for position, each in enumerate(artifact.inputs) if each.is_buffer]
-    executable = Executable(artifact.object_file, artifact.constants, len(artifact.outputs), services, updated)
+    executable = Executable(artifact.object_files, artifact.constants, len(artifact.outputs), services, updated)
     return Model(artifact, executable)
 
 

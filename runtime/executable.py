@@ -45,13 +45,13 @@ class Executable:
 
     def __init__(
         self,
-        object_file: bytes,
+        object_files: Sequence[bytes],
         constants: Sequence[Array],
         output_count: int,
         services: Services,
         buffers: Sequence[int] = (),
     ) -> None:
-        self._code = LoadedObject(object_file, ENTRY_POINT)
+        self._code = LoadedObject(object_files, ENTRY_POINT)
         self._constants = [densified(array) for array in constants]
         self._table = (ctypes.c_void_p * len(constants))(*(array.ctypes.data for array in self._constants))
         self._output_count, self._services = output_count, services

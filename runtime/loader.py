@@ -1,9 +1,10 @@
-"""Loading an object file into this process."""
+"""Loading object files into this process."""
 
 from __future__ import annotations
 
 import importlib
 import weakref
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -24,9 +25,11 @@ def _unload(tracker: Any, jit: Any) -> None:
 class LoadedObject:
     """Machine code that stays mapped for as long as this object lives."""
 
-    def __init__(self, object_file: bytes, entry_point: str, *others: str) -> None:
+    def __init__(self, object_files: Sequence[bytes], entry_point: str, *others: str) -> None:
         _initialize()
-        builder = llvm.JITLibraryBuilder().add_object_img(object_file).add_current_process()
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for each in object_files:
+            builder.add_object_img(each)
         for name in (entry_point, *others):
             builder.export_symbol(name)
         # A shared one would keep 12 KB for each library that it ever had. JITLink maps an object in one piece. The

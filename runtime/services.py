@@ -30,7 +30,9 @@ def services_for(threads: int, compile_pool: Callable[[], bytes]) -> Services:
     """Models with the same thread count share one pool. Its workers live as long as the process does."""
     with _creating:
         if not _pool_code:
-            _pool_code.append(_immortal(LoadedObject(compile_pool(), POOL_ENTRY_POINT, PYTHON_ENTRY_POINT, ALLOCATOR)))
+            _pool_code.append(
+                _immortal(LoadedObject([compile_pool()], POOL_ENTRY_POINT, PYTHON_ENTRY_POINT, ALLOCATOR))
+            )
         if threads not in _by_thread_count:
             state = _immortal(aligned_zeros((ctypes.sizeof(Pool),), np.dtype(np.uint8)))
             Pool.from_address(state.ctypes.data).threads = threads

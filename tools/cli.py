@@ -197,7 +197,7 @@ def _compile(arguments: argparse.Namespace) -> None:
 
 
 def _write_text(arguments: argparse.Namespace) -> None:
-    from ..engine.compiler import compile_source, resolve_target
+    from ..engine.compiler import compile_source, generating_code, resolve_target
     from ..engine.sources import import_source
     from ..ir.module import module_text, save_module
 
@@ -208,7 +208,8 @@ def _write_text(arguments: argparse.Namespace) -> None:
     source = import_source(_model_source(arguments), by_name("--shape", arguments.shape))
     if arguments.emit != "ir":
         _, code = compile_source(source, target)
-        text = code.llvm_ir() if arguments.emit == "llvm" else code.assembly()  # A GPU's assembly is PTX.
+        with generating_code(source, target):
+            text = code.llvm_ir() if arguments.emit == "llvm" else code.assembly()  # A GPU's assembly is PTX.
     elif arguments.output is None:
         text = module_text(source.module) + "\n"
     else:

@@ -55,7 +55,7 @@ def link(
     target: Target,
     cpu: Target,
     *,
-    program: bytes,
+    program: Sequence[bytes],
     ptx: str,
     kernel_names: Sequence[str],
     weights_header: bytes,
@@ -70,7 +70,7 @@ def link(
         "tables.c": tables.tables_c(description, cpu, weights_header, offsets, kernel_names),
         "data.s": tables.data_s(description),
         "exports": tables.version_script(description.prefix),
-        "program.o": program,
+        **{f"program{number}.o": code for number, code in enumerate(program)},
         tables.DESCRIPTION_FILE: description.to_json(),
         tables.PTX_FILE: ptx,
     }

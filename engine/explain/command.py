@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...base.target import Target
 from ...ir import host
-from ..compiler import compile_source
+from ..compiler import compile_source, generating_code
 from ..sources import Source
 from .page import page
 from .recording import Recording
@@ -15,5 +15,7 @@ def explain(source: Source, target: Target, threads: int, *, as_page: bool) -> s
     recording = Recording(with_listings=as_page)
     module, code = compile_source(source, target, before_pass=recording)
     if as_page:
-        return page(recording, module, code.assembly(), target, threads)
+        with generating_code(source, target):
+            assembly = code.assembly()
+        return page(recording, module, assembly, target, threads)
     return explanation(recording.flow, host.program_of(module), threads)

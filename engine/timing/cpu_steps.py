@@ -28,7 +28,7 @@ def _stopwatch() -> tuple[int, LoadedObject]:
     if _libc.pthread_key_create(ctypes.byref(key), None):
         raise FusileError("cannot profile: the process has used up its thread-local keys")
     code = MachineCode(emit_stopwatch(host_target(), key.value), host_target())
-    return key.value, LoadedObject(code.object_file(), STOPWATCH_ENTRY_POINT)
+    return key.value, LoadedObject([code.object_file()], STOPWATCH_ENTRY_POINT)
 
 
 class CpuSteps:

@@ -140,11 +140,17 @@ class GpuExecutable:
     """Any number of threads may call it at once. `code` has the PTX, its entries, and what it waits for."""
 
     def __init__(
-        self, gpu: Gpu, object_file: bytes, code: Any, constants: Sequence[Array], buffers: Sequence[bool], outputs: int
+        self,
+        gpu: Gpu,
+        object_files: Sequence[bytes],
+        code: Any,
+        constants: Sequence[Array],
+        buffers: Sequence[bool],
+        outputs: int,
     ) -> None:
         self.gpu, self.output_count, self._buffers = gpu, outputs, buffers
         self.has_checks, self.reads_back = code.has_checks, code.reads_back
-        self._host_code = LoadedObject(object_file, ENTRY_POINT)
+        self._host_code = LoadedObject(object_files, ENTRY_POINT)
         self.entry = Entry(self._host_code.address)
         handles: list[int] = []
         if code.entry_names:

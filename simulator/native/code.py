@@ -72,6 +72,6 @@ def load_functions(functions: Sequence[Code], names: Sequence[str], *, optimise:
             options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
             passes = llvm.create_pass_builder(machine, options)
             passes.getModulePassManager().run(module, passes)
-        loaded = LoadedObject(machine.emit_object(module), "table")
+        loaded = LoadedObject([machine.emit_object(module)], "table")
     _loaded.append(loaded)
     return list((ctypes.c_uint64 * len(names)).from_address(loaded.address))

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 from fusile import DType, FusileError, Graph, TensorType, ops
-from fusile.codegen import module as code_generation
 from fusile.codegen import program
 from fusile.codegen.machine import host_target
 from fusile.engine.compiler import compile_source
@@ -51,10 +50,9 @@ def test_long_chains_give_the_right_answer(kind):
 
 
 @pytest.fixture
-def lowered(monkeypatch):
-    """Gives a graph's LLVM module, without compiling that."""
-    monkeypatch.setattr(code_generation, "MachineCode", lambda module, target: module)
-    return lambda graph: compile_source(import_source(graph), host_target())[1]
+def lowered():
+    """Gives the LLVM module with a graph's host program, without compiling that."""
+    return lambda graph: compile_source(import_source(graph), host_target())[1].parts[-1]
 
 
 def calls_of(monkeypatch, owner, name):

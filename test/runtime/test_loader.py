@@ -14,7 +14,7 @@ from fusile.engine.sources import import_source
 from fusile.runtime.loader import LoadedObject
 
 graph = Graph("g", lambda x: [ops.sin(x), ops.softmax(x), ops.tan(x[1:])], [TensorType(DType.float32, ["n"])])
-code = build_artifact(import_source(graph), host_target(), 1).object_file
+code = build_artifact(import_source(graph), host_target(), 1).object_files
 libc = ctypes.CDLL(None)
 libc.mmap.restype = ctypes.c_void_p
 
