@@ -56,8 +56,10 @@ class _Code:
                     self._unlock()
                     emit.ret(block)
         block = emit.external("aligned_alloc", POINTER, [alignment, size])
-        is_large = emit.icmp_unsigned(">=", size, I64(_WORTH_HUGE_PAGES))
-        with emit.if_then(emit.and_(is_large, emit.icmp_unsigned("!=", block, POINTER(None)))):
+        with emit.if_then(emit.icmp_unsigned("==", block, POINTER(None)), likely=False):
+            self._free_all()  # They may be what has used the memory up.
+            emit.ret(emit.external("aligned_alloc", POINTER, [alignment, size]))
+        with emit.if_then(emit.icmp_unsigned(">=", size, I64(_WORTH_HUGE_PAGES))):
             skipped = emit.and_(emit.neg(emit.ptrtoint(block, I64)), I64(mmap.PAGESIZE - 1))
             emit.external("madvise", I32, [emit.at(block, skipped), emit.sub(size, skipped), I32(_MADV_HUGEPAGE)])
         emit.ret(block)
@@ -79,6 +81,10 @@ class _Code:
             emit.ret_void()
         emit.external("free", VOID, [block])
         emit.ret_void()
+
+    def _free_all(self) -> None:
+        with self._if_unlocked(), self.emit.counting(self._get(_Spares.count)):
+            self.emit.external("free", VOID, [self._remove(I64(0))])
 
     @contextmanager
     def _if_unlocked(self) -> Iterator[None]:

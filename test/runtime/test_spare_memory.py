@@ -63,6 +63,18 @@ def test_what_is_kept_is_bounded(filled, count, size, most):
     assert resident_bytes() - before < (most + 8) * MEBIBYTE
 
 
+def test_spare_blocks_give_way_when_memory_runs_out(filled):
+    filled(200 * MEBIBYTE, 1)
+    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    usual = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (mapped + 50 * MEBIBYTE, usual[1]))
+    try:
+        result = filled(120 * MEBIBYTE, 2)
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, usual)
+    assert (result.to_numpy()[::1000] == 2).all()
+
+
 def test_threads_never_get_the_same_block(filled):
     def work(number):
         return all((filled(MEBIBYTE // 4, number).to_numpy() == number).all() for _ in range(200))
