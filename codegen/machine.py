@@ -9,7 +9,7 @@ from typing import Any
 
 from ..base.errors import FusileError
 from ..base.target import Target
-from .llvm_driver import Optimised, initialize, llvm
+from .llvm_driver import Optimised, llvm
 
 # They gain nothing, and a library that used them would run neither on Intel's CPUs nor under valgrind.
 _AMD_ONLY = {"sse4a", "fma4", "xop", "tbm"}
@@ -18,7 +18,6 @@ _AMD_ONLY = {"sse4a", "fma4", "xop", "tbm"}
 @cache
 def host_target() -> Target:
     """The CPU that this process runs on."""
-    initialize()
     triple = llvm.get_process_triple()
     if sys.platform != "linux" or not triple.startswith(("x86_64", "aarch64")):
         raise FusileError(f"Fusile runs on Linux for x86-64 and aarch64, but this machine is {triple}")
