@@ -104,7 +104,7 @@ _ROWS = [
     Primitive("asinh", in_float64(np.arcsinh), 56, math.AsinhOp),
     Primitive("acosh", in_float64(np.arccosh), 50, math.AcoshOp),
     Primitive("atanh", in_float64(np.arctanh), 46, math.AtanhOp),
-    Primitive("erf", in_float64(special.erf), 32, math.ErfOp),
+    Primitive("erf", in_float64(special.erf), 24, math.ErfOp),
 ]
 
 PRIMITIVES = {row.name: row for row in _ROWS}

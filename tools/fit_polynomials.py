@@ -54,6 +54,10 @@ def tables() -> dict[str, Any]:
     half_ln2, zero, one = mp.log(2) / 2 * 1.01, mp.mpf(0), mp.mpf(1)
     log_end, trig_end = (3 - 2 * mp.sqrt(2)) ** 2 * 1.01, (mp.pi / 4) ** 2 * 1.01
     erf_end = {32: 4.0, 64: 6.0}
+
+    def erfc_root(t: Any) -> Any:
+        return mp.root(mp.erfc(t + 1), 4)
+
     log_tail = of_root(lambda s: (2 * mp.atanh(s) - 2 * s - 2 * s**3 / 3) / s**5)
     return {
         "LN2": {32: parts(mp.log(2), 15, 2, 32), 64: parts(mp.log(2), 41, 2, 64)},
@@ -71,10 +75,8 @@ def tables() -> dict[str, Any]:
         "ERF_END": erf_end,
         "ERF_NEAR": both(of_root(lambda x: mp.erf(x) / x - 1), lambda _: one, zero, one, 6, 12),
         "ERF_FAR": {
-            bits: fit(
-                lambda t: mp.log(mp.erfc(t + 1)), lambda t: mp.erfc(t + 1), zero, one * erf_end[bits] - 1, terms, bits
-            )
-            for bits, terms in ((32, 7), (64, 18))
+            bits: fit(erfc_root, lambda t: erfc_root(t) ** 3, zero, one * erf_end[bits] - 1, terms, bits)
+            for bits, terms in ((32, 9), (64, 22))
         },
     }
 

@@ -64,9 +64,9 @@ def cosh(x: Scalar) -> Scalar:
 
 
 def erf(x: Scalar) -> Scalar:
-    """A polynomial below 1, and `1 - exp(polynomial)` from there to where the result rounds to 1."""
+    """A polynomial below 1, and `1 - polynomial**4` from there to where the result rounds to 1."""
     size = at_most(abs(x), coefficients.ERF_END[x.dtype.bits])
     near_zero = fma(size, polynomial(size * size, coefficients.ERF_NEAR[x.dtype.bits]), size)
-    exponent, q = _reduced(polynomial(size - 1, coefficients.ERF_FAR[x.dtype.bits]))
-    scale = power_of_two(exponent, x)
-    return with_sign_of(select(size >= 1, 1 - fma(q, scale, scale), near_zero), x)
+    fourth_root = polynomial(size - 1, coefficients.ERF_FAR[x.dtype.bits])
+    root = fourth_root * fourth_root
+    return with_sign_of(select(size >= 1, fma(-root, root, 1.0), near_zero), x)
