@@ -18,8 +18,13 @@ from .tiles import Tiles
 _PRODUCTS_PER_THREAD = 1 << 16
 # With this many tasks each, it no longer matters whether the threads get equally many.
 _AMPLE_TASKS_PER_THREAD = 8
+# With this many rows, multiplying by a weight takes longer than fetching it from memory.
+_MANY_ROWS = 48
 # A step of the inner loop is so short that its counter would take a tenth of the instructions.
 _UNROLL = 4
+# A step prefetches this many rows of a panel. More would outrun memory, and hold up the step's own loads.
+_PREFETCHED = 2
+_LINE_BYTES = 64
 
 Panels = Callable[[Any, Any], Any]  # From a k within the slice and columns within the block to a vector.
 
@@ -37,24 +42,34 @@ class Blocks:
     """
 
     def __init__(self, product: Product, tiles: Tiles) -> None:
-        row_tiles, panels = lang.ceildiv(product.rows, tiles.rows), lang.ceildiv(product.columns, tiles.columns)
+        row_pairs, panels = lang.ceildiv(product.rows, 2), lang.ceildiv(product.columns, tiles.columns)
         down, across = lang.ceildiv(product.rows, tiles.block_rows), lang.ceildiv(panels, tiles.block_panels)
         work = product.batches * product.rows * product.depth * product.columns
         threads = min(lang.thread_count(), work // _PRODUCTS_PER_THREAD + 1)
+
+        def is_uneven(strips: Any) -> Any:
+            return strips % threads != 0 and strips < _AMPLE_TASKS_PER_THREAD * threads
+
+        # A thread that has rows of its own finds them in its cache in the next kernel.
+        if product.rows >= _MANY_ROWS * threads and is_uneven(product.batches * down):
+            down = lang.ceildiv(down, threads) * threads
+        # Few rows wait for their weights, above all for a thread's first block, which nothing has prefetched.
+        if product.rows < _MANY_ROWS:
+            across = lang.ceildiv(panels, max(tiles.block_panels // 2, 1))
         strips = product.batches * down
-        if strips % threads != 0 and strips < _AMPLE_TASKS_PER_THREAD * threads:
+        if is_uneven(strips):
             across = min(lang.ceildiv(across, threads) * threads, panels)
         if strips * across < threads:
-            down = min(lang.ceildiv(threads, max(product.batches * across, 1)), row_tiles)
-        self.product, self.tiles, self.row_tiles, self.panels = product, tiles, row_tiles, panels
+            down = min(lang.ceildiv(threads, max(product.batches * across, 1)), lang.ceildiv(product.rows, tiles.rows))
+        self.product, self.tiles, self.row_pairs, self.panels = product, tiles, row_pairs, panels
         self.down, self.across, self.count = down, across, product.batches * down * across
 
     def compute(self, number: Any) -> None:
         product, tiles = self.product, self.tiles
         batch, row_block, column_block = lang.unravel(number, (product.batches, self.down, self.across))
-        first_tile, tile_count = _share(self.row_tiles, self.down, row_block)
-        first_row = first_tile * tiles.rows
-        rows = lang.opaque(min(tile_count * tiles.rows, product.rows - first_row))
+        first_pair, pairs = _share(self.row_pairs, self.down, row_block)
+        first_row = first_pair * 2
+        rows = lang.opaque(min(pairs * 2, product.rows - first_row))
         _Block(product, tiles, batch, first_row, rows, *_share(self.panels, self.across, column_block)).compute()
 
 
@@ -125,14 +140,15 @@ class _Block:
     def _to_prefetch(self, top: Any, first_k: Any) -> tuple[Any, Any]:
         """Where a tile row's share of the next slice starts, in this block or in the thread's likely next one.
 
-        Packed weights come from memory. One prefetch in each unrolled step keeps to memory's pace, and costs little.
+        Packed weights come from memory, so the first tile rows ask for them a little in each step.
         """
         tiles = self.tiles
         is_last = first_k + tiles.depth >= self.product.depth
         later = lang.opaque(lang.select(is_last, 0, first_k // tiles.depth + 1))
-        share = lang.opaque(min(max(top // tiles.rows, 0), _UNROLL - 1))
-        panel = self.first_column // tiles.columns + lang.select(is_last, self.panels * lang.thread_count(), 0)
-        return later * tiles.depth + share * (tiles.depth // _UNROLL), lang.opaque(panel)
+        shares = _UNROLL // _PREFETCHED
+        share = lang.opaque(min(max(lang.ceildiv(top, tiles.rows), 0), shares - 1))
+        panel = self.first_column // tiles.columns + lang.select(is_last, self.panels, 0)
+        return later * tiles.depth + share * (tiles.depth // shares), lang.opaque(panel)
 
     def _add_tile_row(
         self, top: Any, rows: list[Callable[[Any], Any]], first_k: Any, depth: Any, panels: Panels
@@ -141,14 +157,17 @@ class _Block:
         tiles = self.tiles
         prefetches = self.product.is_packed and self.product.depth % _UNROLL == tiles.depth % _UNROLL == 0
         steps, length = (depth // _UNROLL, _UNROLL) if prefetches else (1, depth)
+        lines = lang.static_range(0, tiles.columns, _LINE_BYTES // self.product.b.dtype.itemsize)
         later_k, later_panel = self._to_prefetch(top, first_k)
         for panel in range(self.panels):
             starts = lang.static_range(0, tiles.columns, tiles.lanes)
             vectors = [panel * tiles.columns + start + lang.lanes(tiles.lanes) for start in starts]
             tile = [[lang.splat(0, self.product.sum_type, tiles.lanes) for _ in vectors] for _ in rows]
             for step in range(steps):
-                if prefetches:
-                    self.matrices.right.prefetch(later_k + step, (later_panel + panel) * tiles.columns)
+                for line in lines if prefetches else ():
+                    for k in lang.static_range(_PREFETCHED):
+                        column = (later_panel + panel) * tiles.columns + line
+                        self.matrices.right.prefetch(later_k + step * _PREFETCHED + k, column)
                 for k in lang.unrolled_range(step * length, (step + 1) * length, by=_UNROLL):
                     right = [panels(k, columns) for columns in vectors]
                     left = [row(k) for row in rows]

@@ -43,8 +43,8 @@ class Tiles:
         lanes = target.lanes(itemsize)
         # Each vector across takes a register for each row and one for the panel. One more holds a left-hand element.
         vectors = (target.vector_registers - 1) // (_ROWS + 1)
-        while vectors > 1 and lanes * vectors // 2 >= most_columns:
-            vectors //= 2
+        if most_columns < math.inf:
+            vectors = min(range(vectors, 0, -1), key=lambda count: _row_time(count, math.ceil(most_columns / lanes)))
         # A tile's rows of the left-hand matrix stay in half of L1 while the panels stream past.
         depth = min(_power_of_two_below(target.l1_bytes // 2 // (_ROWS * itemsize)), longest)
         if most_depth < math.inf:  # Equal slices, so that a packed matrix needs next to no padding.
@@ -55,6 +55,11 @@ class Tiles:
         block_panels = max(min(quarter // depth, _WIDEST_BLOCK) // columns, 1)
         block_rows = max(math.ceil(quarter / (block_panels * columns * _ROWS)), 4) * _ROWS
         return Tiles(lanes, vectors, _ROWS, depth, block_rows, block_panels)
+
+
+def _row_time(vectors: int, needed: int) -> float:
+    """Of a row of tiles that covers `needed` vectors. A narrow tile wastes fewer, but loads more for each product."""
+    return math.ceil(needed / vectors) * max(vectors + 0.25, 1.75)
 
 
 def _power_of_two_below(limit: int) -> int:

@@ -60,5 +60,5 @@ def test_the_inner_loop_prefetches_and_computes_no_addresses(layer, shape):
     assembly = compile_source(source, named_target("x86-64-v3"))[1].assembly()
     loops = [block.partition("\tj")[0] for block in re.split(r"^\.LBB\w+:", assembly, flags=re.MULTILINE)]
     (tile,) = [loop for loop in loops if loop.count("vfmadd") == 48]
-    assert tile.count("prefetch") == 1 and "%rsp" not in tile
-    assert len(re.findall(r"^\t[a-uw-z]", tile, flags=re.MULTILINE)) <= 6  # Those that are not on vectors.
+    assert tile.count("prefetch") == 2 and "%rsp" not in tile
+    assert len(re.findall(r"^\t(?!v|prefetch)[a-z]", tile, flags=re.MULTILINE)) <= 5

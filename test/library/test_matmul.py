@@ -9,6 +9,7 @@ import pytest
 from fusile import DType, ops
 from fusile.base.target import Target, named_target
 from fusile.codegen.machine import host_target
+from fusile.library.linalg.tiles import Tiles
 from support import INTEGERS, assert_same, graph_of, load, outputs, random_array
 
 SIZES = [(1, 1, 1), (1, 700, 300), (2, 3, 5), (3, 0, 4), (0, 3, 4), (4, 3, 0), (5, 17, 16), (7, 513, 33), (13, 64, 129)]
@@ -44,6 +45,19 @@ def test_any_sizes_from_one_model(target):
     for m, k, n in SIZES:
         a, b = random_array((m, k)), random_array((k, n), seed=1)
         check(*outputs(model, a, b), a, b)
+
+
+@pytest.mark.parametrize(("columns", "width"), [(16, 16), (17, 32), (96, 48), (129, 48), (384, 64), (1000, 64)])
+def test_tiles_are_narrower_where_that_saves_padding(columns, width):
+    assert Tiles.choose(named_target("x86-64-v4"), 4, 256, columns).columns == width
+
+
+@pytest.mark.parametrize("constant", [False, True])
+def test_tiles_of_three_vectors(constant):
+    a, b = random_array((101, 40)), random_array((40, 129), seed=1)
+    inputs = [a] if constant else [a, b]
+    graph = graph_of(lambda x, y=b: x @ y, *inputs)
+    check(*outputs(load(graph, target=WideRegisters(**vars(host_target()))), *inputs), a, b)
 
 
 @pytest.mark.parametrize(("k", "n"), [(1, 2), (384, 1536), (1100, 35), (70, 1), (0, 7)])
