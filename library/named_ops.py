@@ -7,6 +7,7 @@ from .linalg.matmul import matmul, matmul_to_int32
 from .nn.attention import attention
 from .nn.conv import conv
 from .nn.sample import sample
+from .nn.winograd import winograd_conv
 from .ordering.scan import scan
 from .ordering.scatter import scatter
 from .ordering.search import search
@@ -20,6 +21,7 @@ KERNELS = {
     "matmul_to_int32": matmul_to_int32,
     "grouped_matmul": grouped_matmul,
     "conv": conv,
+    "winograd_conv": winograd_conv,
     "attention": attention,
     "cache_slots": cache_slots,
     "cache_append": cache_append,

@@ -28,6 +28,7 @@ from .graph.read_blocks import ReadBlocks
 from .graph.recognize_attention import RecognizeAttention
 from .graph.select_kernels import SelectKernels
 from .graph.split_reductions import SplitReductions
+from .graph.use_winograd import UseWinograd
 from .host.bufferize import Bufferize
 from .host.plan_memory import PlanMemory
 from .kernel.expand_math import ExpandMath
@@ -57,6 +58,7 @@ def default_pipeline() -> Pipeline:
             MergeMatmuls(),
             HoistFromCalls(),
             FoldBatchNorm(),
+            UseWinograd(),
             SelectKernels(),
             AssignLayouts(),
             BlockChannels(),
@@ -104,6 +106,10 @@ class Pipeline:
 
     def insert_after(self, name: str, new_pass: ModulePass) -> Pipeline:
         return self._inserted(self._position(name) + 1, new_pass)
+
+    def without(self, name: str) -> Pipeline:
+        position = self._position(name)
+        return Pipeline((*self.passes[:position], *self.passes[position + 1 :]))
 
     def _position(self, name: str) -> int:
         if name not in self.names:

@@ -85,6 +85,10 @@ class Pointer:
     def __setitem__(self, index: Operand, value: Operand) -> None:
         builder().store(self._memory(to_write=True), [self._moved(index)], value, flat=True)
 
+    def prefetch(self, index: Operand = 0) -> None:
+        """Ask for the cache line of `p[index]` ahead of its use. It may lie outside the tensor."""
+        builder().prefetch(self._memory(), [self._moved(index)], flat=True)
+
     def __iter__(self) -> Any:
         raise FusileError("a pointer has no length; loop over a range, and index the pointer")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar
 
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, traits_def
+from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, prop_def, result_def, traits_def
 from xdsl.traits import Pure
 
 from ...base.dtypes import DType
@@ -14,6 +14,7 @@ from ...base.limits import MAX_TENSOR_BYTES
 from ..attributes import LiteralAttr, TensorAttr, type_of
 from ..expr import Dim, floordiv, product
 from ..types import TensorType
+from ..winograd import TAPS, TILE_SIZES, Winograd
 from .anchors import ProductOp
 
 
@@ -50,12 +51,18 @@ def _are_counts(numbers: object, length: int, least: int) -> bool:
 
 @irdl_op_definition
 class ConvOp(ProductOp):
-    """Slide filters `[o, c / groups, *window]` over `[n, c, *space]`, which is padded with zeros, to `[n, o, ...]`."""
+    """Slide filters `[o, c / groups, *window]` over `[n, c, *space]`, which is padded with zeros, to `[n, o, ...]`.
+
+    `winograd` holds the same filters, transformed for Winograd's method. It changes only the kernel.
+    """
 
     name = "graph.conv"
-    SYNTAX: ClassVar = "% , % strides $strides dilations $dilations padding $padding groups $groups kernel?$kernel :"
+    SYNTAX: ClassVar = (
+        "% , % winograd?% strides $strides dilations $dilations padding $padding groups $groups kernel?$kernel :"
+    )
     source = operand_def(TensorAttr)
     weights = operand_def(TensorAttr)
+    winograd = opt_operand_def(TensorAttr)
     strides = prop_def(LiteralAttr)
     dilations = prop_def(LiteralAttr)
     padding = prop_def(LiteralAttr)
@@ -65,7 +72,7 @@ class ConvOp(ProductOp):
 
     @property
     def op_name(self) -> str:
-        return "conv"
+        return "conv" if self.winograd is None else "winograd_conv"
 
     @property
     def op_parameters(self) -> tuple[tuple[str, object], ...]:
@@ -75,11 +82,25 @@ class ConvOp(ProductOp):
     def depth(self) -> Dim:
         return product(type_of(self.weights).shape[1:])
 
+    @property
+    def suits_winograd(self) -> bool:
+        is_dense = self.strides.data == self.dilations.data == (1, 1) and self.groups.data == 1
+        return is_dense and self.type.dtype is DType.float32 and type_of(self.weights).shape[2:] == (TAPS, TAPS)
+
     def verify_(self) -> None:
         try:
-            expected = conv_type(*map(type_of, self.operands), **dict(self.op_parameters))  # type: ignore[arg-type]
+            expected = conv_type(*map(type_of, self.operands[:2]), **dict(self.op_parameters))  # type: ignore[arg-type]
         except FusileError as error:
             self.require(False, str(error))
         else:
             fits = (self.type.dtype, self.type.shape) == (expected.dtype, expected.shape)
             self.require(fits, f"expected a result of type {expected}")
+        if self.winograd is not None:
+            self.require(
+                self.suits_winograd, "Winograd's method takes 3x3 f32 filters, with no stride, dilation or groups"
+            )
+            outputs, inputs, _, _ = type_of(self.weights).shape
+            shapes = [(Winograd(size).span ** 2, inputs, outputs) for size in TILE_SIZES]
+            given = type_of(self.winograd)
+            fits = given.dtype is DType.float32 and given.shape in shapes and all(type(n) is int for n in given.shape)
+            self.require(fits, f"{given} cannot be the transform of the filters {type_of(self.weights)}")

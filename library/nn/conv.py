@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from ...frontend.lang import api as lang
 from ...ir.graph import conv_type
-from ..linalg.blocked import matrix_times_matrix
 from ..linalg.gpu import multiply_on_gpu
 from ..linalg.product import dot
-from ..linalg.tiles import Tiles
-from .convolution import Convolution
-from .patches import LONGEST_SLICE, PatchProduct
+from .convolution import Convolution, block_size
+from .direct import convolve_directly
+from .patches import PatchProduct
 
-# Four cache lines of float32. Shorter blocks make each position's copy a series of short, scattered reads.
-_LARGEST_BLOCK = 64
 # A group with no more channels than this on either side would leave a register tile nearly empty.
 _FEW_CHANNELS = 4
 _MOST_UNROLLED = 32
@@ -30,34 +26,21 @@ def conv(
     if groups > 1 and max(lang.upper_bound(problem.inputs), lang.upper_bound(problem.outputs)) <= _FEW_CHANNELS:
         _channel_by_channel(problem, out, x, weights)
         return
-    product = PatchProduct(problem)
-    out.prefer_blocks(1, _block(problem.outputs, out.shape[1]))
-    if product.along_channels:
-        x.prefer_blocks(1, _block(problem.inputs, x.shape[1]))
-    if lang.target().is_gpu:
-        if weights.is_constant:
-            weights.pack(product.panels(max(weights.shape[0], 1)))
-        multiply_on_gpu(product)
+    problem.prefer_blocks(out, x)
+    if not lang.target().is_gpu:
+        convolve_directly(problem, weights)
         return
-    sizes = map(lang.upper_bound, (product.depth, product.columns))
-    tiles = Tiles.choose(lang.target(), product.sum_type.itemsize, *sizes, longest=LONGEST_SLICE, run=product.run)
     if weights.is_constant:
-        product.is_packed = groups == 1 or problem.outputs % tiles.columns == 0
-        weights.pack(product.panels(tiles.columns if product.is_packed else max(weights.shape[0], 1)))
-    matrix_times_matrix(product, tiles)
-
-
-def _block(per_group: Any, channels: Any) -> Any:
-    """How many channels to keep together: all of them, unless whole vectors divide a group."""
-    return math.gcd(per_group, _LARGEST_BLOCK) if isinstance(per_group, int) and per_group % 16 == 0 else channels
+        weights.pack(problem.panels(max(weights.shape[0], 1)))
+    multiply_on_gpu(PatchProduct(problem))
 
 
 def _channel_by_channel(problem: Convolution, out: lang.Output, x: lang.Input, weights: lang.Input) -> None:
     """A depthwise convolution, or one nearly so. Neighbouring channels share a vector."""
     images, channels, *space = out.shape
-    block, depth, sum_type = _block(channels, channels), problem.depth, out.dtype.accumulator
+    block, depth, sum_type = block_size(channels, channels), problem.depth, out.dtype.accumulator
     out.prefer_blocks(1, block)
-    x.prefer_blocks(1, _block(x.shape[1], x.shape[1]))
+    x.prefer_blocks(1, block_size(x.shape[1], x.shape[1]))
     if weights.is_constant and channels > 0:
         weights.pack(lang.Layout.blocked(weights.type.shape, 0, block))
 

@@ -51,9 +51,10 @@ def test_the_matmul_fills_the_registers_and_no_math_library_is_called(target, mu
     ("layer", "shape"),
     [
         (lambda x: x @ random_array((768, 256)), ["n", 768]),
-        (lambda x: ops.conv(x, random_array((64, 64, 3, 3)), padding=1), ["n", 64, 14, 14]),
+        (lambda x: ops.conv(x, random_array((64, 64, 3, 3)), padding=1, strides=2), ["n", 64, 28, 28]),
+        (lambda x: ops.conv(x, random_array((64, 64, 3, 3)), padding=1), ["n", 64, 24, 24]),
     ],
-    ids=["matmul", "conv"],
+    ids=["matmul", "conv", "winograd"],
 )
 def test_the_inner_loop_prefetches_and_computes_no_addresses(layer, shape):
     source = import_source(Graph("g", layer, [TensorType(DType.float32, shape)]))

@@ -4,31 +4,11 @@ import dataclasses
 
 import numpy as np
 import pytest
-from numpy.lib.stride_tricks import sliding_window_view
 
+from convolutions import WideRegisters, check, reference
 from fusile import DType, FusileError, ops
 from fusile.codegen.machine import host_target
 from support import assert_same, graph_of, interpreted, load, outputs, random_array, run
-
-
-def reference(x, weights, strides=1, padding=0, dilations=1, groups=1, dtype=np.float64):
-    rank = x.ndim - 2
-    strides, dilations = (np.broadcast_to(each, rank) for each in (strides, dilations))
-    pads = [np.broadcast_to(each, 2) for each in ([padding] * rank if isinstance(padding, int) else padding)]
-    padded = np.pad(x.astype(dtype), [(0, 0), (0, 0), *pads])
-    spans = (np.array(weights.shape[2:]) - 1) * dilations + 1
-    windows = sliding_window_view(padded, spans, axis=tuple(range(2, x.ndim)))
-    windows = windows[:, :, *(slice(None, None, step) for step in (*strides, *dilations))]
-    axes = [1, *range(-rank, 0)], range(1, x.ndim)
-    parts = zip(np.split(windows, groups, 1), np.split(weights.astype(dtype), groups), strict=True)
-    return np.moveaxis(np.concatenate([np.tensordot(a, b, axes) for a, b in parts], -1), -1, 1)
-
-
-def check(actual, x, weights, precision=1e-6, **options):
-    expected = reference(x, weights, **options)
-    assert actual.shape == expected.shape
-    assert (np.abs(actual - expected) <= precision * reference(abs(x), abs(weights), **options)).all()
-
 
 # The filters, and the options.
 LAYERS = {
@@ -83,10 +63,6 @@ def test_filters_of_any_size_from_one_model():
         check(*outputs(model, x, weights), x, weights)
     with pytest.raises(FusileError, match=r"a window that spans 10 .* does not fit an axis of size 9"):
         model.execute(random_array((1, 2, 9)), random_array((2, 2, 10)))
-
-
-class WideRegisters(type(host_target())):
-    vector_bytes, vector_registers = 64, 32
 
 
 @pytest.mark.long
