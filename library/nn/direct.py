@@ -49,7 +49,7 @@ def _without_padding(conv: Convolution) -> Convolution:
     images, channels, *space = conv.x.type.shape
     shape: Any = [images, channels, *(size + sum(pads) for size, pads in zip(space, conv.padding, strict=True))]
     block = conv.run if conv.along_channels else 1
-    padded = lang.scratch(conv.sum_type, shape, lang.Layout.blocked(shape, 1, block))
+    padded = lang.scratch(conv.sum_type, shape, lang.Layout.blocked(shape, 1, block) if block > 1 else None)
     plain = replace(conv, strides=[1] * len(space))
 
     def copy(index: tuple[Any, ...]) -> None:

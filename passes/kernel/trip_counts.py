@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from xdsl.dialects import scf
 from xdsl.ir import Operation, SSAValue
 
 from ...ir import kernel
 from ...ir.builder import Builder
-from ...ir.expr import estimate, substitute
+from ...ir.expr import Dim, estimate, substitute
 
 _TYPICAL_THREADS = 4
 _TYPICAL_WHILE_TRIPS = 16
 
 
+class _Reader(Builder):
+    """It builds nothing. It sees through `opaque`, whose least value is often 0 and says nothing of a typical one."""
+
+    def _opaque_variable(self, ssa: SSAValue, dim: Dim) -> Any:
+        return dim
+
+
 class TripCounts:
     def __init__(self, root: Operation) -> None:
         self._root = root
-        self._reader = Builder(root.regions[0].block)  # Only to read expressions: it builds nothing.
+        self._reader = _Reader(root.regions[0].block)
         self._per_body: dict[Operation, float] = {root: 1.0}
 
     def executions(self, op: Operation) -> float:

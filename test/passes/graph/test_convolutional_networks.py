@@ -28,9 +28,18 @@ def test_a_residual_network_is_one_kernel_a_layer_and_never_changes_its_layout()
     source = graph_of(network, x, shapes=[["n", 3, 10, 12]])
     model = load(source)
     assert_same(*outputs(model, x), *interpreted(source, x), atol=2e-5)
-    assert sum("conv" in kernel.ops for kernel in model.kernels) == 4
-    assert len(model.kernels) <= 6  # The pool, and at most the concatenation.
+    kernels = dict.fromkeys(model.kernels)
+    assert sum("conv" in kernel.ops for kernel in kernels) == 4
+    assert len(kernels) <= 6  # The pool, and at most the concatenation.
+    assert len(model.kernels) <= len(kernels) + 1  # The first layer launches twice, to pad its input.
     assert "packing" not in model.explain()
+
+
+@pytest.mark.cpu_only
+def test_work_before_a_convolution_stays_out_of_its_inner_loop():
+    x = random_array((1, 64, 56, 56))
+    model = load(graph_of(lambda x: ops.conv(ops.exp(x), random_array((64, 64, 1, 1))), x))
+    assert [kernel.ops for kernel in model.kernels] == [("exp",), ("conv",)]
 
 
 def folded(function, x):
