@@ -50,6 +50,10 @@ def mantissa_bits(x: Scalar) -> int:
     return np.finfo(x.dtype.numpy).nmant
 
 
+def exponent_bias(x: Scalar) -> int:
+    return np.finfo(x.dtype.numpy).maxexp - 1
+
+
 def bits_of(x: Scalar) -> Scalar:
     return x.bitcast(integer_type(x.dtype.bits))
 
@@ -69,9 +73,9 @@ def nearest_multiple(x: Scalar, scale: float) -> tuple[Scalar, Scalar]:
     return shifted - large, bits_of(shifted) - number_bits(large, x.dtype)
 
 
-def power_of_two(exponent: Scalar, like: Scalar) -> Scalar:
-    """For an exponent in the normal range."""
-    return ((exponent << mantissa_bits(like)) + number_bits(1.0, like.dtype)).bitcast(like.dtype)
+def with_exponent(field: Scalar, like: Scalar) -> Scalar:
+    """The power of two whose biased exponent is in the low bits of `field`."""
+    return (field << mantissa_bits(like)).bitcast(like.dtype)
 
 
 def _halves(x: Scalar) -> Pair:

@@ -6,31 +6,42 @@ import math
 
 from ....ir.builder import Scalar
 from . import coefficients
-from .basics import at_most, by_type, fma, nearest_multiple, polynomial, power_of_two, select, with_sign_of
+from .basics import (
+    at_most,
+    bits_of,
+    by_type,
+    exponent_bias,
+    fma,
+    mantissa_bits,
+    polynomial,
+    select,
+    with_exponent,
+    with_sign_of,
+)
 
 
-def _reduced(x: Scalar, extra: Scalar | None = None) -> tuple[Scalar, Scalar]:
-    """`(n, q)` with `exp(x + extra) == 2**n * (1 + q)`."""
-    whole, exponent = nearest_multiple(x, 1 / math.log(2))
-    high, low = coefficients.LN2[x.dtype.bits]
+def _reduced(x: Scalar, extra: Scalar | None = None, bias: int = 0) -> tuple[Scalar, Scalar]:
+    """`(n + bias, r)` with `exp(x + extra) == 2**n * exp(r)`. Only the low bits of the first count."""
+    large = 1.5 * 2.0 ** mantissa_bits(x) + bias
+    shifted = fma(x, 1 / math.log(2), large)
+    whole, (high, low) = shifted - large, coefficients.LN2[x.dtype.bits]
     rest = fma(whole, -low, fma(whole, -high, x))
-    rest = rest if extra is None else rest + extra
-    return exponent, fma(rest * rest, polynomial(rest, coefficients.EXP[x.dtype.bits]), rest)
+    return bits_of(shifted), rest if extra is None else rest + extra
 
 
 def exp(x: Scalar, extra: Scalar | None = None) -> Scalar:
     """`exp(x + extra)`, where `extra` holds bits of the argument that `x` has no room for."""
     # Computing an underflow is slow on some CPUs, and a masked softmax is full of them.
     vanishes = x < by_type(x, -104.0, -746.0)
-    exponent, q = _reduced(at_most(select(vanishes, 0, x), by_type(x, 89.0, 710.0)), extra)
-    half = exponent >> 1  # Two factors reach the subnormal and the largest results.
-    scale = power_of_two(half, x)
-    return select(vanishes, 0, fma(q, scale, scale) * power_of_two(exponent - half, x))
+    exponents, rest = _reduced(at_most(select(vanishes, 0, x), by_type(x, 89.0, 710.0)), extra, 2 * exponent_bias(x))
+    grown = polynomial(rest, (1.0, 1.0, *coefficients.EXP[x.dtype.bits]))
+    half = exponents >> 1  # Two factors reach the subnormal and the largest results.
+    return select(vanishes, 0, grown * with_exponent(half, x) * with_exponent(exponents - half, x))
 
 
 def _expm1_in_range(x: Scalar) -> Scalar:
-    exponent, q = _reduced(x)
-    half_scale = power_of_two(exponent - 1, x)
+    exponent, rest = _reduced(x, bias=exponent_bias(x) - 1)
+    q, half_scale = fma(rest * rest, polynomial(rest, coefficients.EXP[x.dtype.bits]), rest), with_exponent(exponent, x)
     return select(abs(x) < 2.0**-60, x, fma(q, half_scale, half_scale - 0.5) * 2)
 
 
