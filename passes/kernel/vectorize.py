@@ -22,7 +22,11 @@ from ...ir import kernel
 from ...ir.builder import Builder, Index, Scalar, can_replay, replay
 from ...ir.expr import floordiv, interval, maximum, mod
 from ...ir.provider import provider_of
+from ...ir.scalar_table import price_of
 from ...ir.structure import erase, inline_body
+
+# Prices of a body that is about one math function, whose polynomial is a chain too. A longer one would spill registers.
+_ONE_LONG_CHAIN = range(16, 64)
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ def _lane_count(loop: kernel.SimdOp, target: Target, longest: float) -> int:
     has_loops = any(isinstance(op, scf.ForOp | scf.WhileOp) for op in loop.block.walk())
     if target.is_gpu:  # There, other threads hide it. A thread's share of a `foreach` is one vector.
         lanes = 1 if has_loops else 2 * lanes if longest <= 2 * lanes else lanes
-    elif has_loops:
+    elif has_loops or sum(map(price_of, loop.block.walk())) in _ONE_LONG_CHAIN:
         lanes *= 2
     while lanes >= 2 * longest:
         lanes //= 2

@@ -34,7 +34,7 @@ def at_most(x: Scalar, limit: float) -> Scalar:
     return select(x > limit, limit, x)
 
 
-def polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
+def polynomial(x: Scalar, coefficients: Sequence[Operand]) -> Scalar:
     """Horner's rule. The constant term comes first."""
     total: Any = coefficients[-1]
     for coefficient in reversed(coefficients[:-1]):

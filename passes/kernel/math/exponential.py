@@ -21,27 +21,31 @@ from .basics import (
 
 
 def _reduced(x: Scalar, extra: Scalar | None = None, bias: int = 0) -> tuple[Scalar, Scalar]:
-    """`(n + bias, r)` with `exp(x + extra) == 2**n * exp(r)`. Only the low bits of the first count."""
+    """`(n + bias, q)` with `exp(x + extra) == 2**n * (1 + q)`. Only the low bits of the first count."""
     large = 1.5 * 2.0 ** mantissa_bits(x) + bias
     shifted = fma(x, 1 / math.log(2), large)
     whole, (high, low) = shifted - large, coefficients.LN2[x.dtype.bits]
     rest = fma(whole, -low, fma(whole, -high, x))
-    return bits_of(shifted), rest if extra is None else rest + extra
+    rest = rest if extra is None else rest + extra
+    # Taking the terms in pairs halves the chain of dependent steps, which is what a loop of these waits for.
+    terms, square = coefficients.EXP[x.dtype.bits], rest * rest
+    pairs = [polynomial(rest, terms[first : first + 2]) for first in range(0, len(terms), 2)]
+    return bits_of(shifted), fma(square, polynomial(square, pairs), rest)
 
 
 def exp(x: Scalar, extra: Scalar | None = None) -> Scalar:
     """`exp(x + extra)`, where `extra` holds bits of the argument that `x` has no room for."""
     # Computing an underflow is slow on some CPUs, and a masked softmax is full of them.
     vanishes = x < by_type(x, -104.0, -746.0)
-    exponents, rest = _reduced(at_most(select(vanishes, 0, x), by_type(x, 89.0, 710.0)), extra, 2 * exponent_bias(x))
-    grown = polynomial(rest, (1.0, 1.0, *coefficients.EXP[x.dtype.bits]))
+    exponents, q = _reduced(at_most(select(vanishes, 0, x), by_type(x, 89.0, 710.0)), extra, 2 * exponent_bias(x))
     half = exponents >> 1  # Two factors reach the subnormal and the largest results.
-    return select(vanishes, 0, grown * with_exponent(half, x) * with_exponent(exponents - half, x))
+    scale = with_exponent(half, x)
+    return select(vanishes, 0, fma(q, scale, scale) * with_exponent(exponents - half, x))
 
 
 def _expm1_in_range(x: Scalar) -> Scalar:
-    exponent, rest = _reduced(x, bias=exponent_bias(x) - 1)
-    q, half_scale = fma(rest * rest, polynomial(rest, coefficients.EXP[x.dtype.bits]), rest), with_exponent(exponent, x)
+    exponent, q = _reduced(x, bias=exponent_bias(x) - 1)
+    half_scale = with_exponent(exponent, x)
     return select(abs(x) < 2.0**-60, x, fma(q, half_scale, half_scale - 0.5) * 2)
 
 
