@@ -11,8 +11,9 @@ MAX_EXPRESSION_CHARACTERS = 300_000
 MAX_EXPRESSION_DEPTH = 100
 MAX_TEXT_NESTING = 128
 
+LINE_BYTES = 64  # Of a CPU's caches.
 # Workspace slices, outputs and weights start on a cache line.
-ALIGNMENT = 64
+ALIGNMENT = LINE_BYTES
 
 # A `lang.local` lives on the stack of whichever thread runs the kernel.
 MAX_LOCAL_BYTES = 32 * 1024

@@ -80,6 +80,7 @@ def generate_code(module: ModuleOp, target: Target) -> Any:
             continue
         if _size(parts[-1]) >= _PART_SIZE:
             parts.append(ir.Module("fusile"))
+        parts[-1].triple = target.triple
         functions[title] = emit_kernel(parts[-1], code, distinct_arguments=title not in in_place)
     kernels = {title: (_declared_in(parts[-1], functions[title]), code.symbols) for title, code in codes.items()}
     (GpuProgram if target.is_gpu else Program)(parts[-1], program, kernels).emit_all()

@@ -47,6 +47,26 @@ def _compare(emit: Emitter, op: Operation, left: Value, right: Value) -> Value:
     return compare(_RELATIONS[predicate[-2:]], left, right)
 
 
+def _extreme(name: str, relation: str, merge: str) -> Rule:
+    """x86's instruction gives its second operand for NaN and for two zeros, so both orders of it are merged.
+
+    That is a chain half as long as LLVM's own, which is what a reduction waits for.
+    """
+
+    def rule(emit: Emitter, _: Operation, a: Value, b: Value) -> Value:
+        has_constant = isinstance(a, ir.Constant) or isinstance(b, ir.Constant)
+        if has_constant or lanes_of(a) == 1 or not emit.module.triple.startswith("x86_64"):
+            return emit.intrinsic(name, [a, b])
+        bits = vector_of(ir.IntType(32 if element_of(a.type) == ir.FloatType() else 64), lanes_of(a))
+        orders = [emit.bitcast(emit.select(emit.fcmp_ordered(relation, x, y), x, y), bits) for x, y in ((a, b), (b, a))]
+        merged = getattr(emit, merge)(*orders)
+        if merge == "and_":  # Unlike `or`, it can turn NaN into a number.
+            merged = emit.or_(merged, emit.sext(emit.fcmp_unordered("uno", a, b), bits))
+        return emit.bitcast(merged, a.type)
+
+    return rule
+
+
 def _division(name: str) -> Rule:
     """The hardware traps on a divisor of 0, and on the lowest number over -1, so both are divided by 1."""
 
@@ -139,8 +159,8 @@ RULES: dict[type[Operation], Rule] = {
     arith.OrIOp: _instruction("or_"),
     arith.XOrIOp: _instruction("xor"),
     arith.SelectOp: _instruction("select"),
-    arith.MaximumfOp: _intrinsic("maximum"),
-    arith.MinimumfOp: _intrinsic("minimum"),
+    arith.MaximumfOp: _extreme("maximum", ">", "and_"),
+    arith.MinimumfOp: _extreme("minimum", "<", "or_"),
     arith.MaxSIOp: _intrinsic("smax"),
     arith.MinSIOp: _intrinsic("smin"),
     arith.MaxUIOp: _intrinsic("umax"),

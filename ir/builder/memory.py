@@ -10,9 +10,12 @@ from xdsl.dialects.builtin import DenseArrayBase, i64
 from xdsl.ir import SSAValue
 
 from ...base.dtypes import DType
+from ...base.limits import LINE_BYTES
 from .. import kernel
 from ..attributes import scalar_type, type_of
+from ..expr import leaves, substitute
 from ..scalar_ops import AnyOp
+from ..text import LANE
 from .arithmetic import ArithmeticBuilder
 from .core import common_lanes
 from .scalar import Operand, Scalar
@@ -40,9 +43,13 @@ class MemoryBuilder(ArithmeticBuilder):
         self.insert(kernel.StoreOp.make(operands, map=index_map, flat=flat, asynchronous=asynchronous))
 
     def prefetch(self, ref: SSAValue, at: Sequence[Operand], *, flat: bool = False) -> None:
-        index_map, variables, lanes = self.pack([self.expression(coordinate) for coordinate in at])
-        if lanes == 1:  # It is only a hint.
-            self.insert(kernel.PrefetchOp.make([ref, *variables], map=index_map, flat=flat))
+        """It is only a hint. Of a vector, it takes a lane for each cache line that neighbours would fill."""
+        dims = [self.expression(coordinate) for coordinate in at]
+        counters = [leaf for leaf in leaves(*dims) if leaf.name == LANE.name]
+        for lane in range(0, self._lanes_of(dims), LINE_BYTES // type_of(ref).dtype.itemsize):
+            index_map, variables, lanes = self.pack([substitute(dim, dict.fromkeys(counters, lane)) for dim in dims])
+            if lanes == 1:
+                self.insert(kernel.PrefetchOp.make([ref, *variables], map=index_map, flat=flat))
 
     def atomic(
         self, kind: str, ref: SSAValue, at: Sequence[Operand], values: Sequence[Operand], *, flat: bool = False

@@ -11,7 +11,7 @@ from ...base.target import Target
 from ...ir import graph, kernel
 from ...ir.attributes import RefAttr, type_of
 from ...ir.builder import Index, Scalar, inline_region
-from ...ir.expr import Dim, Expr, leaves, linear_in, proves_le, proves_lt
+from ...ir.expr import Dim, Expr, leaves, linear_in, proves_le, proves_lt, substitute
 from ...ir.index_map import Coordinates, coordinates
 from ...ir.provider import KernelProvider, Row
 from ...ir.types import TensorType
@@ -74,20 +74,16 @@ class RowKernel:
 
     def _runs_across_rows(self) -> bool:
         """Whether neighbouring rows, and not a row's own elements, should share a vector."""
-        rows, length = self.domain.without(self.axis), self.domain.shape[self.axis]
-        last = next((coordinate for coordinate in reversed(rows.at) if isinstance(coordinate, Expr)), None)
-        if last is None:
+        if (last := self._fastest_row_axis()) is None:
             return False
         in_memory = [type_of(x).offset(at) for x, at in self._elements if graph.producer(x) is None]
         streamed = [offset for offset in in_memory if not self.domain.is_per_row((offset,))]
+        across, along = (sum(_is_contiguous(x, axis) for x in streamed) for axis in (last, self.domain.row_position))
+        length = self.domain.shape[self.axis]
+        return (isinstance(length, int) and length < _SHORT_ROW) or across > along
 
-        def contiguous(along: Dim) -> int:
-            (variable,) = leaves(along)
-            return sum(bool(line := linear_in(offset, variable)) and line[0] == 1 for offset in streamed)
-
-        return (isinstance(length, int) and length < _SHORT_ROW) or contiguous(last) > contiguous(
-            self.domain.row_position
-        )
+    def _fastest_row_axis(self) -> Expr | None:
+        return next((x for x in reversed(self.domain.without(self.axis).at) if isinstance(x, Expr)), None)
 
     def _plan(self) -> None:
         first_phase: dict[Element, _Phase] = {}
@@ -155,6 +151,22 @@ class RowKernel:
 
         provider.rowwise(builder, rows.shape, length, body, self.across)
 
+    def _prefetch(self, here: Elements, phase: _Phase, targets: Sequence[SSAValue]) -> None:
+        """The first phase would wait for memory and the last for its stores, while the others only compute."""
+        if (step := self._fastest_row_axis()) is None:
+            return
+        for tensor, at in self._elements:
+            if graph.producer(tensor) is None and self._is_streamed(tensor, at, step):
+                here.prefetch(tensor, tuple(substitute(x, {step.atom: step + 1}) for x in at))
+        for target, (sink, at) in zip(targets if phase.reduction else (), self.sinks, strict=False):
+            if self._is_streamed(sink, at, step):
+                here.builder.prefetch(target, here.bound(at))
+
+    def _is_streamed(self, tensor: SSAValue, at: Coordinates, step: Expr) -> bool:
+        """Whether each row has a contiguous stretch of the tensor to itself."""
+        offset = type_of(tensor).offset(at)
+        return _is_contiguous(offset, self.domain.row_position) and step.atom in leaves(offset)
+
     def _build_phase(
         self, phase: _Phase, row: Row, in_row: Elements, memory: dict[Element, SSAValue], targets: Sequence[SSAValue]
     ) -> None:
@@ -170,6 +182,8 @@ class RowKernel:
             here.known.update({element: builder.load(memory[element], [position]) for element in phase.reused})
             for element in phase.kept:
                 builder.store(memory[element], [position], here.get(*element))
+            if self.keeps and phase is self.phases[1]:
+                self._prefetch(here, phase, targets)
             return here
 
         if phase.reduction is None:
@@ -188,3 +202,9 @@ class RowKernel:
         identity = [(n, type_of(x).dtype) for n, x in zip(reduce.identity.data, reduce.inputs, strict=True)]
         results = row.reduce(identity, operands, lambda a, b: inline_region(builder, reduce, [*a, *b]))
         in_row.known.update({(result, at): value for result, value in zip(reduce.results, results, strict=True)})
+
+
+def _is_contiguous(offset: Dim, along: Dim) -> bool:
+    (variable,) = leaves(along)
+    line = linear_in(offset, variable)
+    return line is not None and line[0] == 1

@@ -63,3 +63,22 @@ def test_the_inner_loop_prefetches_and_computes_no_addresses(layer, shape):
     (tile,) = [loop for loop in loops if loop.count("vfmadd") == 48]
     assert tile.count("prefetch") == 2 and "%rsp" not in tile
     assert len(re.findall(r"^\t(?!v|prefetch)[a-z]", tile, flags=re.MULTILINE)) <= 5
+
+
+def _vector_loops(forward, *shapes):
+    source = import_source(Graph("g", forward, [TensorType(DType.float32, shape) for shape in shapes]))
+    assembly = compile_source(source, named_target("x86-64-v3"))[1].assembly()
+    return [body for _, body in re.findall(r"^(\.LBB\w+):.*\n((?:\t[^j].*\n)+)\tj\w+\t\1\n", assembly, re.MULTILINE)]
+
+
+def test_softmax_fetches_the_next_row_while_it_computes():
+    loops = _vector_loops(lambda x, mask: ops.softmax(x + mask), ["heads", "rows", 512], [512])
+    (peak,), (powers,) = ([loop for loop in loops if name in loop] for name in ("vmaxps", "vpslld"))
+    assert "blend" not in peak and "prefetch" not in peak
+    assert powers.count("prefetch") == 2  # A line of the input and one of the result. All rows share the mask.
+
+
+@pytest.mark.parametrize(("forward", "stores"), [(ops.gelu, 2), (ops.silu, 2), (ops.relu, 1)])
+def test_a_math_function_works_on_two_registers_at_a_time(forward, stores):
+    (loop,) = _vector_loops(forward, ["rows", 1024])
+    assert len(re.findall(r"vmovups\t%ymm\d+, \d*\((?!%rsp)", loop)) == stores
