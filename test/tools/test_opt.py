@@ -125,7 +125,8 @@ def test_reads_standard_input(opt, monkeypatch):
         ("--print-after cse,outline-kernels --print-changed", "outline-kernels"),
         (
             "--start-at cse --stop-before insert-copies --print-between-passes",
-            "cse hoist-from-calls fold-batch-norm select-kernels assign-layouts block-channels",
+            "cse recognize-attention merge-matmuls hoist-from-calls fold-batch-norm use-winograd select-kernels "
+            "assign-layouts block-channels",
         ),
         ("-p dce,cse,dce,cse --start-at cse --stop-after dce --print-between-passes", "cse dce"),
     ],
