@@ -14,6 +14,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 
+import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument, Operation, SSAValue
@@ -24,7 +25,7 @@ from ...ir.attributes import TensorAttr, type_of
 from ...ir.index_map import coordinates, ravel, unravel
 from ...ir.types import TensorType
 from .canonicalize import merge_views
-from .editing import insert_before, new_map, view_before
+from .editing import ConstantMaker, insert_before, new_map, view_before
 from .fold_constants import FoldConstants
 from .fold_weights import FoldWeights
 from .formulas import operands_of
@@ -39,8 +40,9 @@ class MergeMatmuls(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         weights = _Weights(op)
         families = [each for function in graph.functions_of(op) for each in _families(function, weights)]
+        maker = ConstantMaker(op)
         for family in families:
-            _merge(family)
+            _merge(family, maker)
         if families:
             for function in graph.functions_of(op):
                 merge_views(function)
@@ -114,7 +116,7 @@ def _feeds_attention(op: Operation, depth: int = 4) -> bool:
     return isinstance(op, graph.AttentionOp | graph.CacheAppendOp)
 
 
-def _merge(family: list[_Sibling]) -> None:
+def _merge(family: list[_Sibling], maker: ConstantMaker) -> None:
     first = family[0].matmul
     *rows, _ = first.type.shape
     dtype, widths = first.type.dtype, [sibling.matmul.type.shape[-1] for sibling in family]
@@ -131,8 +133,10 @@ def _merge(family: list[_Sibling]) -> None:
 
     def bias_of(sibling: _Sibling) -> SSAValue:
         shape = sibling.matmul.type.shape[-1:]
-        if sibling.bias is None:  # Unlike +0, it leaves every number as it is.
-            return insert_before(first, new_map([], TensorType(dtype, shape), lambda to, _: to.constant(-0.0, dtype)))
+        if sibling.bias is None:
+            # Unlike +0, it leaves every number as it is. It is stored, since nothing folds to more than its constants.
+            zeros = np.full(int(shape[0]), -0.0, dtype.numpy)
+            return insert_before(first, maker.make(zeros, TensorType(dtype, shape), "no_bias"))
         own = type_of(sibling.bias).shape
         return view_before(first, early(sibling.bias), shape, lambda at: unravel(at[0], own))
 
