@@ -30,6 +30,7 @@ def attention_type(
     scale: float | None = None,
     fill: float | None = None,
     guard: str | None = None,
+    rounds: bool = False,
 ) -> TensorType:
     """What attention gives. `given` names the extra operands."""
     known = AttentionOp.EXTRAS
@@ -46,6 +47,8 @@ def attention_type(
         type(fill) is float and fill < 0 and "mask" in named and named["mask"].dtype is DType.bool
     ):
         raise FusileError(f"a fill must be a negative float and needs a mask of bools, but it is {fill!r}")
+    if rounds and not ("mask" in named and named["mask"].dtype.is_float):
+        raise FusileError("only a mask of floats can round the scores")
     _check_heads(q, k, v, named)
     _check_sequences(q, k, named)
     return TensorType(q.dtype, (*q.shape[:-1], v.shape[-1]))
@@ -116,10 +119,13 @@ class AttentionOp(AnchorOp):
     The rest serves `recognize-attention`, which must keep what its source says. A mask that is the same for all heads
     or all queries may have at most one. `fill` is the score of a key that bools do not keep, by default -inf. With
     `guard "none"` a query whose scores are all -inf gives NaN, and with `guard "nan"` one that has a NaN gives zeros.
+    With `rounds`, a score that the mask changes is rounded to the mask's dtype, so a large mask swallows it.
     """
 
     name = "graph.attention"
-    SYNTAX: ClassVar = "%... given?$given causal? window?$window scale?$scale fill?$fill guard?$guard kernel?$kernel :"
+    SYNTAX: ClassVar = (
+        "%... given?$given causal? window?$window scale?$scale fill?$fill guard?$guard rounds? kernel?$kernel :"
+    )
     EXTRAS: ClassVar = ("mask", "offsets", "key_offsets", "lengths", "pages", "layer")
     queries = operand_def(TensorAttr)
     keys = operand_def(TensorAttr)
@@ -131,6 +137,7 @@ class AttentionOp(AnchorOp):
     scale = opt_prop_def(LiteralAttr)
     fill = opt_prop_def(LiteralAttr)
     guard = opt_prop_def(LiteralAttr)
+    rounds = opt_prop_def(UnitAttr)
     result = result_def(TensorAttr)
     traits = traits_def(Pure())
 
@@ -142,7 +149,7 @@ class AttentionOp(AnchorOp):
     def op_parameters(self) -> tuple[tuple[str, Any], ...]:
         given, causal = self.get("given") or (), self.causal is not None
         options = ((name, self.get(name)) for name in ("window", "scale", "fill", "guard"))
-        return ("given", given), ("causal", causal), *options
+        return ("given", given), ("causal", causal), *options, ("rounds", self.rounds is not None)
 
     @property
     def least_work(self) -> tuple[Dim, Dim]:

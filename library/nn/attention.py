@@ -29,10 +29,12 @@ def attention(
     scale: float | None = None,
     fill: float | None = None,
     guard: str | None = None,
+    rounds: bool = False,
 ) -> None:
     """The kernel behind `ops.attention`."""
     named = dict(zip(given, extras, strict=True))
-    problem = Attention(out, q, k, v, causal, window, scale, -math.inf if fill is None else fill, guard, **named)
+    fill = -math.inf if fill is None else fill
+    problem = Attention(out, q, k, v, causal, window, scale, fill, guard, rounds, **named)
     if lang.target().is_gpu:
         attend_on_gpu(problem)
         return

@@ -16,7 +16,7 @@ from ...base.dtypes import DType
 from ...frontend.lang import api as lang
 from .attention_parts import Pieces, higher, no_peak, padded, plus_products, prefetch, vector_at, weight_of, zero_tile
 from .lanes import transposed
-from .sequences import Attention, Sequence, biased
+from .sequences import Attention, Sequence
 
 # Each copied key serves up to this many rows. Their queries and sums stay in L2.
 _ROWS = 128
@@ -232,7 +232,9 @@ class _Task:
         for key in range(count):
             bias = self.staged[0, key] if self.rows_share_mask else self.biases[key, lang.lanes(self.lanes)]
             score = self.scores[key, rows]
-            self.scores[key, rows] = lang.select(bias == 0, score, bias) if is_bool else biased(score, bias)
+            self.scores[key, rows] = (
+                lang.select(bias == 0, score, bias) if is_bool else self.problem.biased(score, bias)
+            )
 
     def _hide_unseen(self, top: Any, place: Any, first_key: Any, count: Any) -> None:
         """Only the keys at the edges are seen by some of a panel's rows and not by others."""

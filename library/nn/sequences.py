@@ -27,6 +27,7 @@ class Attention:
     given_scale: float | None
     fill: float = -math.inf
     guard: str | None = None
+    rounds: bool = False
     mask: lang.Ref | None = None
     offsets: lang.Ref | None = None
     key_offsets: lang.Ref | None = None
@@ -96,6 +97,13 @@ class Attention:
         else:
             gives_zeros = ~(total > 0) if self.guard == "nan" else total == 0
         return lang.select(gives_zeros, 0, weighted * (1 / total))
+
+    def biased(self, score: Any, bias: Any) -> Any:
+        """A score that the mask drops may be NaN."""
+        total = score + bias
+        if self.rounds and self.mask is not None:
+            total = lang.select(bias == 0, score, total.astype(self.mask.dtype).astype(score.dtype))
+        return lang.select(bias == -math.inf, bias, total)
 
     def mask_varies_along(self, axis: int) -> bool:
         return self.mask is not None and lang.upper_bound(self.mask.shape[axis]) > 1
@@ -211,17 +219,12 @@ class Sequence:
         element = mask[(*self.mask_at(head, query), key)]
         if mask.dtype is DType.bool:
             return lang.select(element, score, self.problem.fill)
-        return biased(score, element.astype(score.dtype))
+        return self.problem.biased(score, element.astype(score.dtype))
 
     def mask_at(self, head: Any, query: Any) -> tuple[Any, ...]:
         """The coordinate of a row of `mask`, without the key."""
         varies = self.problem.mask_varies_along
         return self.number, head if varies(1) else 0, query if varies(2) else 0
-
-
-def biased(score: Any, bias: Any) -> Any:
-    """A score that the mask drops may be NaN."""
-    return lang.select(bias == -math.inf, bias, score + bias)
 
 
 def _between(offsets: lang.Ref, name: str, number: Any, tokens: Any) -> tuple[Any, Any]:

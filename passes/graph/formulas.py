@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
+from typing import NamedTuple
+
 from xdsl.dialects import arith
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
+from ...base.dtypes import DType
 from ...ir import graph
 from ...ir.attributes import type_of
 from ...ir.builder.core import constant_of
-from ...ir.expr import leaves
-from ...ir.index_map import coordinates, parameter
+from ...ir.expr import Dim, leaves
+from ...ir.index_map import Coordinates, coordinates, parameter
 from ...ir.scalar_ops import CastOp
 from ...ir.scalar_table import primitive_of
 from ...ir.syntax import terminator
@@ -17,6 +22,13 @@ from ...ir.syntax import terminator
 Term = SSAValue | float  # A tensor, or one number throughout.
 _COMMUTATIVE = ("add", "multiply", "equal", "not_equal")
 _DEEPEST = 8
+# What the masks of models are made with.
+_OF_NUMBERS: dict[str | None, Callable[..., float]] = {
+    "select": lambda test, first, second: first if test else second,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "xor": operator.xor,
+}
 
 
 def formula(value: Term) -> tuple[str | None, tuple[Term, ...]]:
@@ -63,6 +75,38 @@ def row_spread(value: Term | None) -> SSAValue | None:
     at = coordinates(shape)
     is_spread = type_of(view.source).shape == (*shape[:-1], 1) and view.map.data(at) == (*at[:-1], 0)
     return view.source if is_spread else None
+
+
+class Step(NamedTuple):
+    """`above if margin >= 0 else below`."""
+
+    margin: Dim
+    above: float
+    below: float
+
+
+def step_at(value: SSAValue, at: Coordinates, depth: int = _DEEPEST) -> Step | None:
+    """An element of a tensor such as a triangle, which is one of two numbers, by its coordinate alone."""
+    if depth and isinstance(view := value.owner, graph.ViewOp):
+        return step_at(view.source, view.map.data(at), depth - 1)
+    if not depth or not isinstance(op := value.owner, graph.MapOp):
+        return None
+    last = terminator(op.block).operands[0].owner
+    if isinstance(last, arith.CmpiOp) and isinstance(index := last.lhs.owner, graph.IndexOp):
+        is_signed = (found := primitive_of(last)) is not None and not found[1]
+        is_step = is_signed and _name_of(last) == "greater_equal" and constant_of(last.rhs) == 0
+        return Step(index.map.data(at)[0], True, False) if is_step else None
+    name, terms = formula(value)
+    if name == "cast" and op.type.dtype is DType.bool:
+        name, terms = "not_equal", (*terms, 0)
+    if name not in _OF_NUMBERS or not isinstance(inner := terms[0], SSAValue):
+        return None
+    numbers = [term for term in terms[1:] if not isinstance(term, SSAValue)]
+    if len(numbers) < len(terms) - 1 or (step := step_at(inner, at, depth - 1)) is None:
+        return None
+    if type_of(value if name == "select" else inner).dtype is DType.bool:
+        numbers = [*map(bool, numbers)]  # As a signed bit, true is -1.
+    return Step(step.margin, *(_OF_NUMBERS[name](x, *numbers) for x in (step.above, step.below)))
 
 
 def varies_along(value: SSAValue, axis: int, depth: int = _DEEPEST) -> bool:

@@ -5,14 +5,15 @@
     %w = softmax of %s                         ==>      %y = graph.attention %q, %k, %v, %mask scale 0.125 guard "none"
     %y = graph.matmul %w, %v
 
-A row with no key to see stays NaN or zero, as its source has it. Any attention's mask is also cut down to one query or
-one head if they are all alike, so that the kernel knows it.
+A row with no key to see stays NaN or zero, as its source has it. A triangular mask becomes `causal`. Any attention's
+mask is also cut down to one query or one head if they are all alike, so that the kernel knows it.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+import operator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -26,18 +27,16 @@ from ...ir import graph
 from ...ir.attributes import TensorAttr, type_of
 from ...ir.builder import Builder, Scalar
 from ...ir.expr import exact_quotient, leaves, minimum, product
-from ...ir.index_map import Shape, parameter, reshaped
+from ...ir.index_map import Shape, coordinates, parameter, reshaped
 from ...ir.locations import renamed
 from ...ir.types import TensorType
 from .canonicalize import merge_views
 from .editing import insert_before, new_map, view_before
-from .formulas import formula, operands_of, varies_along
+from .formulas import Step, operands_of, step_at, varies_along
+from .score_forms import Factor, Mask, Scores, readings, through, unscaled
 from .softmax_forms import softmax_of
 
-_MOST_STEPS = 8  # Between the product and the softmax.
 _MOST_OPS = 64  # Between the two products.
-# Further from 1, it would matter to overflow whether the queries are scaled or the scores.
-_WIDEST_SCALE = 2.0**20
 
 
 @dataclass(frozen=True)
@@ -53,110 +52,44 @@ class RecognizeAttention(ModulePass):
                 merge_views(function)
 
 
-@dataclass(frozen=True)
-class _Mask:
-    tensor: SSAValue
-    fill: float | None = None  # For bools: the score of a key that they hide,
-    hides: bool = False  # and the value by which they do.
-
-
-@dataclass(frozen=True)
-class _Scores:
-    """`product * scale * factors`, and then each mask in turn. A factor is the same for all keys."""
-
-    product: graph.MatmulOp
-    scale: float = 1.0
-    factors: tuple[SSAValue, ...] = ()
-    masks: tuple[_Mask, ...] = ()
-
-
 def _replace(last: graph.MatmulOp) -> bool:
-    softmax = softmax_of(last.lhs, partial(_through, may_narrow=True))
+    weights = _weights_of(last)
+    softmax = softmax_of(weights, partial(through, may_narrow=True))
     if softmax is None or not _lies_in_rows(last.rhs, -1):
         return False
-    for scores in _readings(softmax.scores):
-        if _is_legal(scores, last) and _lies_in_rows(scores.product.rhs, -2):
+    for scores in readings(softmax.scores):
+        fits = scores.shape == type_of(weights).shape and scores.key_batches == type_of(last.rhs).shape[:-2]
+        if fits and _is_legal(scores, last) and _lies_in_rows(scores.product.rhs, -2):
             last.result.replace_all_uses_with(_attend(scores, softmax.guard, last))
             return True
     return False
 
 
-def _through(value: SSAValue, may_narrow: bool = False) -> SSAValue:
-    """Back past casts between floats, and reshapes that keep the rows whole."""
-    match operands_of("cast", value):
-        case (SSAValue() as source,) if (dtype := type_of(source).dtype).is_float:
-            if may_narrow or dtype.accumulator is type_of(value).dtype:
-                return _through(source, may_narrow)
-    if isinstance(view := value.owner, graph.ViewOp):
-        shape, source_shape = view.type.shape, type_of(view.source).shape
-        if shape[-1:] == source_shape[-1:] and view.map.data.is_reshape(shape, source_shape):
-            return _through(view.source, may_narrow)
-    return value
+def _weights_of(last: graph.MatmulOp) -> SSAValue:
+    """The left operand, before any view that only renames its last size to one that is asserted to be equal."""
+    if not isinstance(view := last.lhs.owner, graph.ViewOp) or last.parent is None:
+        return last.lhs
+    shape, own, at = view.type.shape, type_of(view.source).shape, coordinates(view.type.shape)
+    if shape[:-1] != own[:-1] or view.map.data(at) != at:
+        return last.lhs
+    asserts = (op for op in last.parent.ops if isinstance(op, graph.AssertOp) and op.relation.data == "==")
+    return view.source if any({op.lhs.data, op.rhs.data} == {shape[-1], own[-1]} for op in asserts) else last.lhs
 
 
-def _readings(value: SSAValue, steps: int = _MOST_STEPS) -> Iterator[_Scores]:
-    """Each way to read a tensor as scores. Either side of a sum might be the mask."""
-    value, scale = _unscaled(_through(value))
-    if isinstance(product := value.owner, graph.MatmulOp):
-        yield _Scores(product, scale)
-    for inner, step in _last_steps(value) if steps else ():
-        for scores in _readings(inner, steps - 1):
-            if isinstance(step, _Mask):
-                if scale == 1:
-                    yield replace(scores, masks=(*scores.masks, step))
-            elif step is None and scale == 1:
-                yield scores
-            elif not scores.masks:
-                yield replace(scores, scale=scores.scale * scale, factors=(*scores.factors, *filter(None, [step])))
-
-
-def _last_steps(value: SSAValue) -> Iterator[tuple[SSAValue, _Mask | SSAValue | None]]:
-    """The earlier scores, with the mask or the factor that they met, if any."""
-    if (inner := _through(value)) is not value:
-        yield inner, None
-    match formula(value):
-        case "add", (SSAValue() as inner, 0):
-            yield inner, None
-        case "add", (SSAValue() as first, SSAValue() as second):
-            yield from [(first, _Mask(second)), (second, _Mask(first))]
-        case "multiply", (SSAValue() as first, SSAValue() as second):
-            last = type_of(value).rank - 1
-            yield from [pair for pair in [(first, second), (second, first)] if not varies_along(pair[1], last)]
-        case "select", (SSAValue() as test, SSAValue() as inner, float(fill)) if fill < 0:
-            yield inner, _Mask(test, fill)
-        case "select", (SSAValue() as test, float(fill), SSAValue() as inner) if fill < 0:
-            yield inner, _Mask(test, fill, hides=True)
-
-
-def _unscaled(value: SSAValue) -> tuple[SSAValue, float]:
-    """A tensor as another times a number."""
-    name, terms = formula(value)
-    match terms:
-        case (SSAValue() as inner, float(number)) if name in ("multiply", "divide") and _is_moderate(number):
-            inner, scale = _unscaled(inner)
-            return inner, scale * number if name == "multiply" else scale / number
-    return value, 1.0
-
-
-def _is_moderate(scale: float) -> bool:
-    return 1 / _WIDEST_SCALE <= abs(scale) <= _WIDEST_SCALE
-
-
-def _is_legal(scores: _Scores, last: graph.MatmulOp) -> bool:
+def _is_legal(scores: Scores, last: graph.MatmulOp) -> bool:
     first, masks = scores.product, scores.masks
     inside = _ops_between(first, last)
-    others = [last.rhs, *scores.factors, *(mask.tensor for mask in masks)]
-    if inside is None or any(x.owner in inside for x in others) or first.type.shape != type_of(last.lhs).shape:
-        return False
-    if type_of(first.rhs).shape[:-2] != type_of(last.rhs).shape[:-2]:
+    others = [last.rhs, *(factor.spread.result for factor in scores.factors), *(mask.tensor for mask in masks)]
+    if inside is None or any(x.owner in inside for x in others):
         return False
     # Casts go only if they keep the precision of the products. The kernel's own is that of `sum_type`.
     dtypes = {op.type.dtype for op in inside} - {DType.bool}
     sum_type = last.type.dtype.accumulator
     if not sum_type.is_float or not dtypes <= {last.type.dtype, sum_type}:
         return False
-    # A large mask swallows a 16-bit score, where it would not swallow the kernel's.
-    if any(mask.fill is None and type_of(mask.tensor).dtype is not sum_type for mask in masks):
+    # Two masks are added to each other first, which in 16 bits would round too much.
+    added = [type_of(mask.tensor).dtype for mask in masks if mask.fill is None]
+    if len(added) > 1 and set(added) != {sum_type}:
         return False
     return len(masks) < 2 or all(mask.fill in (None, -math.inf) for mask in masks)
 
@@ -186,37 +119,78 @@ def _lies_in_rows(matrix: SSAValue, axis: int) -> bool:
     return all(size == 1 for size in type_of(matrix).shape[axis + 1 :])
 
 
-def _attend(scores: _Scores, guard: str | None, last: graph.MatmulOp) -> SSAValue:
+def _attend(scores: Scores, guard: str | None, last: graph.MatmulOp) -> SSAValue:
     first, dtype = scores.product, last.type.dtype
     rows, key_rows = _heads_of(scores)
-    keys, size = first.type.shape[-1], first.depth
-    (q, query_scale), (k, key_scale) = _unscaled(first.lhs), _unscaled(first.rhs)
-    q = _reshape(last, q, (*rows, size))
-    if scores.factors or type_of(q).dtype is not dtype:
-        q = _cast(last, q, dtype.accumulator)
-    for factor in scores.factors:
-        spread = view_before(last, _reshape(last, factor, (*rows, keys)), (*rows, size), lambda at: (*at[:3], 0))
-        q = insert_before(last, new_map([q, spread], type_of(q), lambda _, pair: pair[0] * pair[1]))
-    k = _reshape(last, k, (*key_rows, size, keys))
+    keys, size, value_size = scores.shape[-1], first.depth, last.type.shape[-1]
+    (q, query_scale), (k, key_scale) = unscaled(first.lhs), unscaled(first.rhs)
+    if stretch := scores.stretch:
+        to_source, (*batches, height, _) = stretch.map.data, scores.shape
+        q = view_before(last, q, (*batches, height, size), lambda at: (*to_source(at)[:-1], at[-1]))
+        k = view_before(last, k, (*batches, size, keys), lambda at: (*to_source(at)[:-2], at[-2], to_source(at)[-1]))
+    v = view_before(last, last.rhs, (*scores.key_batches, keys, value_size), lambda at: at)
+    q = _queries(last, q, scores.factors, (*rows, size))
+    k = _reshape(last, _unwidened(last, k), (*key_rows, size, keys))
     k = view_before(last, k, (*key_rows, keys, size), lambda at: (*at[:2], at[3], at[2]))
-    operands = [q, k, _reshape(last, last.rhs, (*key_rows, keys, last.type.shape[-1]))]
-    options = {"scale": scores.scale * query_scale * key_scale, "guard": guard}
-    if masks := [replace(mask, tensor=_reshape(last, mask.tensor, (*rows, keys))) for mask in scores.masks]:
-        operands.append(_joined(last, masks, dtype.accumulator))
-        options |= {"given": ("mask",), "fill": None if masks[0].fill == -math.inf else masks[0].fill}
-    result = TensorAttr.new(TensorType(type_of(q).dtype, (*rows, last.type.shape[-1])))
+    operands = [q, k, _reshape(last, _unwidened(last, v), (*key_rows, keys, value_size))]
+    masks = [mask for mask in scores.masks if not _is_causal(mask, (*rows, keys))]
+    options = {"scale": scores.scale * query_scale * key_scale, "guard": guard, "causal": masks != [*scores.masks]}
+    if masks:
+        mask = _joined(last, [replace(mask, tensor=_reshape(last, mask.tensor, (*rows, keys))) for mask in masks])
+        operands.append(mask)
+        fill = None if masks[0].fill == -math.inf else masks[0].fill
+        options |= {"given": ("mask",), "fill": fill, "rounds": type_of(mask).dtype.bits == 16}
+    result = TensorAttr.new(TensorType(type_of(q).dtype, (*rows, value_size)))
     attention = graph.AttentionOp.make(operands, [result], **options)
     insert_before(last, attention)
     attention.location = renamed(last, "attention")
     return _reshape(last, _cast(last, attention.result, dtype), last.type.shape)
 
 
-def _heads_of(scores: _Scores) -> tuple[Shape, Shape]:
+def _queries(last: graph.MatmulOp, q: SSAValue, factors: Sequence[Factor], shape: Shape) -> SSAValue:
+    """The result will have their dtype. Tensor cores need 16 bits, which will do if the result is rounded so anyway."""
+    narrow, user = _unwidened(last, q), last.result.get_user_of_unique_use()
+    result = user if isinstance(user, graph.MapOp) and operands_of("cast", user.result) else last
+    if not factors and type_of(narrow).dtype in (last.type.dtype, result.type.dtype):
+        return _reshape(last, narrow, shape)
+    q = _cast(last, _reshape(last, q, shape), last.type.dtype.accumulator)
+    for factor in factors:
+        view, apply = factor.spread, operator.truediv if factor.divides else operator.mul
+        spread = _reshape(
+            last, view_before(last, view.source, (*view.type.shape[:-1], shape[-1]), view.map.data), shape
+        )
+        q = insert_before(last, new_map([q, spread], type_of(q), lambda _, pair, apply=apply: apply(*pair)))
+    return q
+
+
+def _unwidened(place: Operation, tensor: SSAValue) -> SSAValue:
+    """The 16-bit floats from which a tensor was cast, if it was. The kernel widens them itself."""
+    if isinstance(view := tensor.owner, graph.ViewOp):
+        source = _unwidened(place, view.source)
+        return tensor if source is view.source else view_before(place, source, view.type.shape, view.map.data)
+    match operands_of("cast", tensor):
+        case (SSAValue() as source,) if type_of(source).dtype.accumulator is type_of(tensor).dtype:
+            return source
+    return tensor
+
+
+def _is_causal(mask: Mask, shape: Shape) -> bool:
+    """Whether it hides just what `causal` does, which needs no tensor and lets the kernel skip half of the work."""
+    at, (*_, queries, keys) = coordinates(shape), shape
+    step = step_at(mask.tensor, reshaped(at, shape, type_of(mask.tensor).shape))
+    if step is None or mask.fill not in (None, -math.inf):
+        return False
+    kept, hidden = (0, -math.inf) if mask.fill is None else (not mask.hides, mask.hides)
+    behind = at[2] + keys - queries - at[3]
+    return step in (Step(behind, kept, hidden), Step(-1 - behind, hidden, kept))
+
+
+def _heads_of(scores: Scores) -> tuple[Shape, Shape]:
     """`[batch, heads, queries]` and `[batch, key heads]`. The rows of one product may be those of several heads."""
-    shape, batches = scores.product.type.shape, type_of(scores.product.rhs).shape[:-2]
+    shape, batches = scores.shape, scores.key_batches
     height = product(shape[len(batches) : -1])
     for each in [*(type_of(mask.tensor).shape for mask in scores.masks), shape]:
-        *batch, heads, queries, _ = (1, *each)
+        *batch, heads, queries, _ = (1, 1, *each)
         group = exact_quotient(height, queries)
         if isinstance(heads, int) and isinstance(group, int) and group > 0 and heads % group == 0:
             return (product(batch), heads, queries), (product(batch), heads // group)
@@ -234,21 +208,21 @@ def _cast(place: Operation, tensor: SSAValue, dtype: DType) -> SSAValue:
     return insert_before(place, new_map([tensor], TensorType(dtype, own.shape), lambda _, x: x[0].astype(dtype)))
 
 
-def _joined(place: Operation, masks: list[_Mask], dtype: DType) -> SSAValue:
+def _joined(place: Operation, masks: list[Mask]) -> SSAValue:
     """One mask: of bools that keep if all are of bools, and otherwise of numbers to add."""
     if len(masks) == 1 and not masks[0].hides:
         return masks[0].tensor
-    is_bool = all(mask.fill is not None for mask in masks)
+    dtype = next((type_of(mask.tensor).dtype for mask in masks if mask.fill is None), DType.bool)
+    kept, dropped = (True, False) if dtype is DType.bool else (0, -math.inf)
 
     def element(builder: Builder, elements: list[Scalar]) -> Scalar:
-        joined = builder.constant(True, DType.bool) if is_bool else builder.constant(0, dtype)
-        hidden = builder.constant(False, DType.bool) if is_bool else builder.constant(-math.inf, dtype)
+        joined, hidden = builder.constant(kept, dtype), builder.constant(dropped, dtype)
         for mask, x in zip(masks, elements, strict=True):
             arms = (hidden, joined) if mask.hides else (joined, hidden)
             joined = joined + x if mask.fill is None else builder.select(x, *arms)
         return joined
 
-    result = TensorType(DType.bool if is_bool else dtype, type_of(masks[0].tensor).shape)
+    result = TensorType(dtype, type_of(masks[0].tensor).shape)
     return insert_before(place, new_map([mask.tensor for mask in masks], result, element))
 
 

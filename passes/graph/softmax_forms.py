@@ -25,7 +25,9 @@ def softmax_of(weights: SSAValue, through: Callable[[SSAValue], SSAValue]) -> So
                 return None
             if operands_of("not_equal", test) == (kept, kept):
                 return Softmax(inner.scores, "nan")
-            return Softmax(inner.scores, None) if _is_all_masked(row_spread(test), inner.scores) else None
+            test = row_spread(test)
+            is_guarded = _is_all_masked(test, inner.scores) or _sees_none(test, inner.scores)
+            return Softmax(inner.scores, None) if is_guarded else None
     return _normalised(weights)
 
 
@@ -70,3 +72,16 @@ def _is_peak(peak: Term | None, scores: SSAValue) -> bool:
 def _is_all_masked(test: Term | None, scores: SSAValue) -> bool:
     compared = operands_of("equal", test)
     return compared[1:] == (-math.inf,) and _is_peak(compared[0], scores)
+
+
+def _sees_none(test: Term | None, scores: SSAValue) -> bool:
+    """`not any(not scores == -inf)`, which is how PyTorch decomposes that."""
+    seen = row_reduced("or", False, _negated(test))
+    return operands_of("equal", _negated(seen)) == (scores, -math.inf)
+
+
+def _negated(value: Term | None) -> Term | None:
+    match operands_of("xor", value):
+        case (inner, int(flips)) if flips:
+            return inner
+    return None

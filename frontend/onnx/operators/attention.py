@@ -86,8 +86,10 @@ def _masked(node: Node, scores: TensorValue) -> TensorValue:
         raise FusileError(f"a window's size must be -1 or more, but one is {min(left, right)}")
     if left >= 0:
         allowed.append(ahead >= -left)
-    if node.get("is_causal", 0) or right >= 0:
-        allowed.append(ahead <= (0 if node.get("is_causal", 0) else right))
+    is_causal = node.get("is_causal", 0)
+    is_triangle = is_causal and not node.has(6)  # As a mask of its own, it becomes the kernel's `causal`.
+    if (is_causal or right >= 0) and not is_triangle:
+        allowed.append(ahead <= (0 if is_causal else right))
     if node.has(3):
         mask = node[3] if node[3].dtype is DType.bool else astype(node[3], scores.dtype)
         mask = stretch_to(_padded_mask(mask, total) if node.opset >= 24 and mask.ndim else mask, scores.shape)
@@ -95,6 +97,8 @@ def _masked(node: Node, scores: TensorValue) -> TensorValue:
             allowed.append(mask)
         else:
             scores = scores + mask
+    if is_triangle:
+        scores = where(creation.tril(creation.full([length, total], True), k=offset), scores, -math.inf)
     return where(functools.reduce(logical_and, allowed), scores, -math.inf) if allowed else scores
 
 
