@@ -119,7 +119,7 @@ class AttentionOp(AnchorOp):
     The rest serves `recognize-attention`, which must keep what its source says. A mask that is the same for all heads
     or all queries may have at most one. `fill` is the score of a key that bools do not keep, by default -inf. With
     `guard "none"` a query whose scores are all -inf gives NaN, and with `guard "nan"` one that has a NaN gives zeros.
-    With `rounds`, a score that the mask changes is rounded to the mask's dtype, so a large mask swallows it.
+    With `rounds`, a sum with a mask of 8 or more in size is rounded to the mask's dtype, which may swallow the score.
     """
 
     name = "graph.attention"
@@ -127,6 +127,7 @@ class AttentionOp(AnchorOp):
         "%... given?$given causal? window?$window scale?$scale fill?$fill guard?$guard rounds? kernel?$kernel :"
     )
     EXTRAS: ClassVar = ("mask", "offsets", "key_offsets", "lengths", "pages", "layer")
+    LARGE_BIAS: ClassVar = 8  # Below it, rounding the sum would be no different from rounding a score.
     queries = operand_def(TensorAttr)
     keys = operand_def(TensorAttr)
     values = operand_def(TensorAttr)

@@ -74,7 +74,8 @@ def _attend_sequence(op: graph.AttentionOp, q: Array, k: Array, v: Array, mask: 
             scores = np.where(mask, scores, fill)
         else:  # Rounded, since a mask such as -1e9 swallows the scores of a row that it hides whole.
             scores = (scores + mask.astype(np.float64)).astype(op.type.dtype.accumulator.numpy)
-            scores = np.where(mask == 0, scores, scores.astype(mask.dtype)) if op.rounds is not None else scores
+            if op.rounds is not None:
+                scores = np.where(abs(mask) < op.LARGE_BIAS, scores, scores.astype(mask.dtype))
             scores = scores.astype(np.float64)
     behind = np.arange(keys - queries, keys)[:, None] - np.arange(keys)
     is_seen = ((behind >= 0) | (op.causal is None)) & (abs(behind) < (op.get("window") or np.inf))

@@ -12,6 +12,7 @@ from typing import Any
 
 from ...base.dtypes import DType
 from ...frontend.lang import api as lang
+from ...ir.graph import AttentionOp
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +103,8 @@ class Attention:
         """A score that the mask drops may be NaN."""
         total = score + bias
         if self.rounds and self.mask is not None:
-            total = lang.select(bias == 0, score, total.astype(self.mask.dtype).astype(score.dtype))
+            rounded = total.astype(self.mask.dtype).astype(score.dtype)
+            total = lang.select(abs(bias) < AttentionOp.LARGE_BIAS, total, rounded)
         return lang.select(bias == -math.inf, bias, total)
 
     def mask_varies_along(self, axis: int) -> bool:

@@ -88,7 +88,7 @@ def _is_legal(scores: Scores, last: graph.MatmulOp) -> bool:
     if not sum_type.is_float or not dtypes <= {last.type.dtype, sum_type}:
         return False
     # Two masks are added to each other first, which in 16 bits would round too much.
-    added = [type_of(mask.tensor).dtype for mask in masks if mask.fill is None]
+    added = [mask.rounded_to or type_of(mask.tensor).dtype for mask in masks if mask.fill is None]
     if len(added) > 1 and set(added) != {sum_type}:
         return False
     return len(masks) < 2 or all(mask.fill in (None, -math.inf) for mask in masks)
@@ -136,6 +136,7 @@ def _attend(scores: Scores, guard: str | None, last: graph.MatmulOp) -> SSAValue
     masks = [mask for mask in scores.masks if not _is_causal(mask, (*rows, keys))]
     options = {"scale": scores.scale * query_scale * key_scale, "guard": guard, "causal": masks != [*scores.masks]}
     if masks:
+        masks = [replace(mask, tensor=_unwidened(last, mask.tensor)) if mask.rounded_to else mask for mask in masks]
         mask = _joined(last, [replace(mask, tensor=_reshape(last, mask.tensor, (*rows, keys))) for mask in masks])
         operands.append(mask)
         fill = None if masks[0].fill == -math.inf else masks[0].fill

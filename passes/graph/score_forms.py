@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 
 from xdsl.ir import SSAValue
 
+from ...base.dtypes import DType
 from ...ir import graph
 from ...ir.attributes import type_of
 from ...ir.expr import leaves, variables_of
 from ...ir.index_map import Shape, parameter
+from .editing import through_views
 from .formulas import formula, operands_of
 
 _MOST_STEPS = 8  # Between the product and the softmax.
@@ -24,6 +26,7 @@ class Mask:
     tensor: SSAValue
     fill: float | None = None  # For bools: the score of a key that they hide,
     hides: bool = False  # and the value by which they do.
+    rounded_to: DType | None = None  # For floats: the narrower dtype that the sum is cast to.
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,10 @@ def readings(value: SSAValue, steps: int = _MOST_STEPS) -> Iterator[Scores]:
                 if scores.masks:
                     continue
                 scores = replace(scores, factors=(*scores.factors, step))
+            elif isinstance(step, DType):
+                if not all(_has_dtype(mask, step) for mask in scores.masks):
+                    continue
+                scores = replace(scores, masks=tuple(replace(mask, rounded_to=step) for mask in scores.masks))
             # Of all masks, only -inf is the same after a scale.
             if scale == 1 or all(mask.fill == -math.inf and scale > 0 for mask in scores.masks):
                 yield replace(scores, scale=scores.scale * scale)
@@ -93,11 +100,13 @@ def _keeps_axes_apart(view: graph.ViewOp) -> bool:
     return len(results) == len(axes) and all(variables_of(x) in ([], [y]) for x, y in zip(results, axes, strict=True))
 
 
-def _last_steps(value: SSAValue) -> Iterator[tuple[SSAValue, Mask | Factor | None]]:
-    """The earlier scores, with the mask or the factor that they met, if any."""
+def _last_steps(value: SSAValue) -> Iterator[tuple[SSAValue, Mask | Factor | DType | None]]:
+    """The earlier scores, with the mask, the factor or the narrowing cast that they met, if any."""
     if (inner := through(value)) is not value:
         yield inner, None
     match formula(value):
+        case "cast", (SSAValue() as inner,) if type_of(inner).dtype is type_of(value).dtype.accumulator:
+            yield inner, type_of(value).dtype
         case "add", (SSAValue() as inner, 0):
             yield inner, None
         case "add", (SSAValue() as first, SSAValue() as second):
@@ -110,6 +119,14 @@ def _last_steps(value: SSAValue) -> Iterator[tuple[SSAValue, Mask | Factor | Non
             yield inner, Mask(test, fill)
         case "select", (SSAValue() as test, float(fill), SSAValue() as inner) if fill < 0:
             yield inner, Mask(test, fill, hides=True)
+
+
+def _has_dtype(mask: Mask, dtype: DType) -> bool:
+    """Whether its numbers are of a dtype, though they may have been widened. PyTorch adds 16-bit floats that way."""
+    if mask.fill is not None:
+        return mask.fill == -math.inf
+    origins = (mask.tensor, *operands_of("cast", through_views(mask.tensor)))
+    return any(isinstance(x, SSAValue) and type_of(x).dtype is dtype for x in origins)
 
 
 def _spread(value: SSAValue) -> graph.ViewOp | None:

@@ -64,6 +64,15 @@ def test_16_bit_floats_with_a_bias(dtype):
     check(sdpa, [*operands(20, 70, dtype=dtype), randn(20, 70, dtype=dtype)], dynamic=None)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_16_bit_floats_spelled_out(dtype):
+    def attend(q, k, v, mask):
+        return torch.softmax(q @ k.mT * 0.25 + mask, -1, torch.float32).to(dtype) @ v
+
+    mask = torch.where(keeps(20, 70), 0, torch.finfo(dtype).min).to(dtype)
+    check(attend, [*operands(20, 70, dtype=dtype), mask], dynamic=None)
+
+
 @pytest.mark.parametrize("need_weights", [False, True])
 def test_multi_head_attention_is_one_attention_between_two_products(need_weights):
     def forward(layer, x, padding):

@@ -7,14 +7,14 @@ import onnx
 import onnxruntime
 import pytest
 
-from fusile import BufferType, DType, Graph, Tensor, TensorType, ops
+from fusile import CPU, BufferType, DType, Graph, Tensor, TensorType, ops
 from fusile.engine.sources import import_source
 from fusile.ir import graph as dialect
 from fusile.ir.interpreter import interpret
 from fusile.ir.module import new_context
 from fusile.passes import default_pipeline
 from fusile.testing import check_passes
-from support import assert_same, graph_of, interpreted, load, outputs, random_array
+from support import assert_same, graph_of, interpreted, load, outputs, random_array, run
 
 INF, LOWEST = math.inf, float(np.finfo(np.float32).min)
 TOLERANCES = {DType.float64: 1e-13, DType.float32: 3e-6, DType.float16: 2e-3, DType.bfloat16: 2e-2}
@@ -190,6 +190,22 @@ def test_a_large_bias_swallows_scores_in_their_own_dtype(dtype):
 @pytest.mark.parametrize("dtype", [DType.float16, pytest.param(DType.bfloat16, marks=pytest.mark.long)], ids=str)
 def test_the_kernels_swallow_them_too(dtype):
     check(added(-6e4), [Q, K, K, MASK], dtype=dtype, compiled=True)
+
+
+@pytest.mark.parametrize(("mask_type", "count"), [(DType.float16, 1), (DType.float32, 0)], ids=str)
+def test_a_sum_that_is_narrowed_swallows_them_too(mask_type, count):
+    def change(scores, x):
+        bias = ops.where(keeps(x), x, -6e4).astype(DType.float32)
+        return (scores.astype(DType.float32) + (bias if mask_type is DType.float16 else bias * 1.01)).astype(x.dtype)
+
+    check(spelled(change), [Q, K, K, MASK], dtype=DType.float16, count=count)
+
+
+def test_a_small_bias_does_not_round_the_scores():
+    shapes = [(4, 8), (6, 8), (6, 8), (4, 6)]
+    arrays = inputs(shapes, SIZES[0], DType.float16)
+    (exact,) = interpreted(graph_of(spelled(ops.add), *(wide := [x.astype(np.float64) for x in arrays])), *wide)
+    assert_same(run(spelled(ops.add), *arrays, device=CPU()), exact.astype(np.float16))
 
 
 @pytest.mark.parametrize("result", [DType.float16, DType.float32], ids=str)
