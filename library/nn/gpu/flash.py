@@ -58,6 +58,8 @@ def _attend_block(problem: Attention, products: Any, tiling: Tiling, partials: P
         return
     stage, softmax = Stage(block, products.shared_tile), OnlineSoftmax(tiling, problem.sum_type)
     warp = products.Warp(stage, tiling, problem.sum_type)
+    # A mask that rounds the scores has such conversions in the loop already.
+    rounded_to = problem.v.dtype if problem.rounds and products is tensor_cores else None
     stage.start()
     # The values arrive while the keys are in use, and the next keys while the values are.
     for step in range(block.steps):
@@ -70,7 +72,7 @@ def _attend_block(problem: Attention, products: Any, tiling: Tiling, partials: P
         stage.wait()
         stage.fetch_keys(step + 1)
         block.scale_and_mask(scores, step)
-        softmax.turn_into_weights(scores)
+        softmax.turn_into_weights(scores, rounded_to)
         warp.add_values(softmax.sums, scores)
     softmax.finish()
     if partials is None:

@@ -26,7 +26,8 @@ class OnlineSoftmax:
         for i in each(tiling.own_rows):
             self.peaks[i], self.totals[i] = -math.inf, 0
 
-    def turn_into_weights(self, scores: lang.Tile) -> None:
+    def turn_into_weights(self, scores: lang.Tile, rounded_to: DType | None = None) -> None:
+        """Where the product will round the weights, a total of the rounded ones cancels much of that error."""
         rows, vectors = scores.shape
         for i in each(rows):
             largest = scores[i, 0]
@@ -36,7 +37,7 @@ class OnlineSoftmax:
             fade, total = weight(self.peaks[i], peak), lang.splat(0, scores.dtype, self._tiling.score_lanes)
             for j in each(vectors):
                 scores[i, j] = weight(scores[i, j], peak)
-                total += scores[i, j]
+                total += scores[i, j] if rounded_to is None else scores[i, j].astype(rounded_to).astype(scores.dtype)
             self.peaks[i] = peak
             self.totals[i] = lang.fma(self.totals[i], fade, lang.reduce_lanes(total, operator.add))
             for j in each(self.sums.shape[1]):
