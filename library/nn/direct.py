@@ -13,7 +13,7 @@ from typing import Any
 
 from ...frontend.lang import api as lang
 from .convolution import Convolution
-from .strips import RegisterTile, Stream, share, width_from
+from .strips import RegisterTile, Split, Stream, width_from
 
 # So many products are summed at a time, which keeps long sums accurate.
 _LONGEST_SLICE = 256
@@ -31,15 +31,19 @@ def convolve_directly(conv: Convolution, weights: lang.Input) -> None:
     else:  # A group's last tile overhangs, into sums that are never stored.
         stride = weights.shape[0] + tile.width
     weights.pack(conv.panels(stride))
-    plan = _Plan(_without_padding(conv), tile, stride)
     strips, panels = lang.ceildiv(conv.positions, tile.rows), (conv.groups, lang.ceildiv(conv.outputs, tile.width))
+    # A block's input stays in a part of L2 while the panels stream past.
+    per_strip = max(tile.rows * lang.upper_bound(conv.inputs) * tile.dtype.itemsize, 1)
+    most_strips = int(min(max(lang.target().l2_bytes / _L2_SHARE / per_strip, _FEWEST_STRIPS), _MOST_STRIPS))
     # The pool deals out the tasks in order, so a thread gets the positions that it wrote in the layer before.
-    threads = lang.thread_count()
-    blocks = max(lang.ceildiv(strips, plan.most_strips), lang.ceildiv(threads, max(math.prod(panels), 1)))
-    blocks = lang.opaque(min(blocks if blocks < threads else lang.ceildiv(blocks, threads) * threads, strips))
-    for task in lang.parallel_range(blocks * math.prod(panels)):
-        block, group, panel = lang.unravel(task, (blocks, *panels))
-        plan.compute(*share(strips, blocks, block), group, lang.opaque(panel) * tile.width)
+    threads, per_block = lang.thread_count(), math.prod(panels)
+    fewest = lang.opaque(max(lang.ceildiv(strips, most_strips), lang.ceildiv(threads, max(per_block, 1)), 1))
+    sharing = lang.opaque(max(min(fewest, threads), 1))
+    blocks = Split(strips, lang.ceildiv(fewest, sharing) * sharing)
+    plan = _Plan(_without_padding(conv), tile, most_strips, stride, Stream.pace_for(stride, blocks.size))
+    for task in lang.parallel_range(blocks.count * per_block):
+        block, group, panel = lang.unravel(task, (blocks.count, *panels))
+        plan.compute(*blocks.part(block), group, lang.opaque(panel) * tile.width)
 
 
 def _without_padding(conv: Convolution) -> Convolution:
@@ -65,13 +69,9 @@ def _without_padding(conv: Convolution) -> Convolution:
 class _Plan:
     conv: Convolution
     tile: RegisterTile
+    most_strips: int  # In a block.
     stride: Any  # Between the rows of a panel.
-
-    @property
-    def most_strips(self) -> int:
-        """A block's input stays in a part of L2 while the panels stream past."""
-        per_strip = self.tile.rows * lang.upper_bound(self.conv.inputs) * self.tile.dtype.itemsize
-        return int(min(max(lang.target().l2_bytes / _L2_SHARE / max(per_strip, 1), _FEWEST_STRIPS), _MOST_STRIPS))
+    pace: Any
 
     def compute(self, first_strip: Any, strips: Any, group: Any, left: Any) -> None:
         conv, tile = self.conv, self.tile
@@ -87,7 +87,7 @@ class _Plan:
             start = panel + first * conv.run * self.stride
             for strip in range(strips):
                 top, own = (first_strip + strip) * tile.rows, kept.pointer(strip if keeps_sums else 0, 0, 0)
-                filters = Stream.for_strip(start, self.stride, per_slice * conv.run, strip, strips)
+                filters = Stream.for_strip(start, self.stride, per_slice * conv.run, strip, self.pace)
                 sums = self._sum_runs(top, group, first, min(per_slice, runs - first), filters)
                 tile.save(sums, own, tile.width, adds=keeps_sums and first > 0)
                 if first + per_slice >= runs:

@@ -50,7 +50,7 @@ class RegisterTile:
                 sums = [lang.fma(x, vector, total) for x, total in zip(factors(k), sums, strict=True)]
         return sums
 
-    def save(self, sums: list[Any], memory: lang.Pointer, stride: int, *, adds: Any) -> None:
+    def save(self, sums: list[Any], memory: lang.Pointer, stride: Any, *, adds: Any) -> None:
         """Store the rows `stride` apart, or add them to what is there."""
         places = [row * stride + lang.lanes(self.width) for row in lang.static_range(self.rows)]
         if adds:
@@ -81,9 +81,12 @@ class Stream:
     pace: Any  # How many elements `later` moves for each row.
 
     @staticmethod
-    def for_strip(start: lang.Pointer, stride: Any, rows: Any, strip: Any, strips: Any) -> Stream:
-        """The strips that read the same `rows` share the asking for as many more, which keeps to memory's pace."""
-        pace = lang.opaque(lang.ceildiv(stride, max(strips, _LINES_PER_STEP)))
+    def pace_for(stride: Any, strips: Any) -> Any:
+        """The strips that read the same rows share the asking for as many more, which keeps to memory's pace."""
+        return lang.opaque(lang.ceildiv(stride, max(strips, _LINES_PER_STEP)))
+
+    @staticmethod
+    def for_strip(start: lang.Pointer, stride: Any, rows: Any, strip: Any, pace: Any) -> Stream:
         return Stream(start, stride, start + rows * (stride + strip * pace), pace)
 
     def after(self, rows: Any) -> Stream:
@@ -93,10 +96,17 @@ class Stream:
         self.later.prefetch(row * self.pace)
 
 
-def share(total: Any, parts: Any, part: Any) -> tuple[Any, Any]:
-    """The start and the size of one of `parts` nearly equal parts."""
-    start = lang.opaque(max(total * part // parts, 0))
-    return start, lang.opaque(max(total * (part + 1) // parts - start, 0))
+class Split:
+    """`total` things in at most `parts` parts, of which only the last may be smaller."""
+
+    def __init__(self, total: Any, parts: Any) -> None:
+        self.total, self.size = total, lang.opaque(max(lang.ceildiv(total, max(parts, 1)), 1))
+        self.count = lang.opaque(lang.ceildiv(total, self.size))
+
+    def part(self, number: Any) -> tuple[Any, Any]:
+        """Its start and its size."""
+        start = lang.opaque(number * self.size)
+        return start, lang.opaque(min(self.size, self.total - start))
 
 
 def width_from(first: Any, total: Any, width: int) -> Any:

@@ -17,7 +17,7 @@ from ...frontend.lang import api as lang
 from ...ir.graph import conv_type
 from ...ir.winograd import TAPS, Winograd
 from .convolution import Convolution
-from .strips import RegisterTile, Stream, share, width_from
+from .strips import CACHE_LINE, RegisterTile, Split, Stream, width_from
 
 # So many channels are transformed at a time, which keeps a tile of them in L1.
 _BAND = 64
@@ -46,17 +46,19 @@ def winograd_conv(
     filters.pack(plan.panels)
     # Tasks that share a block each transform its inputs, so the bands are cut only to give every thread some.
     threads = lang.thread_count()
-    down = lang.ceildiv(plan.strips, plan.most_strips)
-    across = lang.opaque(min(lang.ceildiv(threads, max(down, 1)), plan.bands))
-    down = lang.opaque(min(lang.ceildiv(lang.ceildiv(down * across, threads) * threads, across), plan.strips))
-    for task in lang.parallel_range(down * across):
-        block, part = lang.unravel(task, (down, across))
-        tiles = _Block(conv, filters, plan, *share(plan.strips, down, block))
+    fewest = lang.opaque(max(lang.ceildiv(plan.strips, plan.most_strips), 1))
+    parts = Split(plan.bands, lang.ceildiv(threads, fewest))
+    across = lang.opaque(max(parts.count, 1))
+    blocks = Split(plan.strips, lang.ceildiv(fewest * across, threads) * threads // across)
+    pace = Stream.pace_for(plan.tile.width, blocks.size)
+    for task in lang.parallel_range(blocks.count * across):
+        block, part = lang.unravel(task, (blocks.count, across))
+        tiles = _Block(conv, filters, plan, *blocks.part(block))
         tiles.transform_inputs()
-        first_band, bands = share(plan.bands, across, part)
-        for band in range(first_band, first_band + bands):
-            tiles.multiply(band)
-            tiles.transform_sums(band)
+        first_band, bands = parts.part(part)
+        for band in range(bands):
+            tiles.multiply(first_band + band, pace)
+            tiles.transform_sums(first_band + band)
 
 
 @dataclass(frozen=True)
@@ -106,10 +108,10 @@ class _Block:
         self.conv, self.filters, self.plan = conv, filters, plan
         self.first_tile, self.strips = first_strip * plan.tile.rows, strips
         dtype, size, span = conv.sum_type, plan.method.size, plan.method.span
-        # An odd number of tiles keeps the points from starting in the same cache sets.
-        tiles = plan.most_strips * plan.tile.rows | 1
-        self.inputs = lang.scratch(dtype, [plan.points, tiles, plan.depth])
-        self.sums = lang.scratch(dtype, [plan.points, tiles, plan.band])
+        # A spare cache line in each row keeps the rows and the points from starting in the same cache sets.
+        strips, spare = [plan.most_strips, plan.points, plan.tile.rows], CACHE_LINE // dtype.itemsize
+        self.inputs = lang.scratch(dtype, [*strips, plan.depth + spare])
+        self.sums = lang.scratch(dtype, [*strips, plan.band + spare])
         self.halfway = lang.scratch(dtype, [span, span, _BAND])
         self.results = lang.scratch(dtype, [size, size, _BAND])
 
@@ -127,7 +129,7 @@ class _Block:
         conv = replace(self.conv, padding=[(before, after + span) for before, after in self.conv.padding])
         is_whole = plan.depth == conv.inputs
         for tile in range(self.strips * plan.tile.rows):
-            image, *corner = self._corner(tile)
+            (image, *corner), (strip, within) = self._corner(tile), divmod(tile, plan.tile.rows)
             for first in range(0, plan.depth, _BAND):
                 count = width_from(first, plan.depth, _BAND)
                 for j in range(span):
@@ -140,26 +142,27 @@ class _Block:
                     for c in lang.vector_range(count):
                         row = [self.halfway[i, j, c] for j in lang.static_range(span)]
                         for j, value in enumerate(method.transform_inputs(row, lang.fma)):
-                            self.inputs[i * span + j, tile, first + c] = value
+                            self.inputs[strip, i * span + j, within, first + c] = value
 
-    def multiply(self, band: Any) -> None:
-        plan, tile = self.plan, self.plan.tile
+    def multiply(self, band: Any, pace: Any) -> None:
+        plan, width = self.plan, self.plan.tile.width
         for point in range(plan.points):
-            for left in range(0, plan.band, tile.width):
+            for left in range(0, plan.band, width):
                 panel = self.filters.pointer(point, 0, band * plan.band + left)
                 for first in range(0, plan.depth, plan.slice):
                     for strip in range(self.strips):
-                        top = strip * tile.rows
+                        filters = Stream.for_strip(panel + first * width, width, plan.slice, strip, pace)
+                        self._add_slice(strip, point, left, first, filters)
 
-                        def factors(k: Any, at: Any = (point, top, first)) -> list[Any]:
-                            return [self.inputs[at[0], at[1] + row, at[2] + k] for row in lang.static_range(tile.rows)]
+    def _add_slice(self, strip: Any, point: Any, left: Any, first: Any, filters: Stream) -> None:
+        plan, tile = self.plan, self.plan.tile
 
-                        filters = Stream.for_strip(
-                            panel + first * tile.width, tile.width, plan.slice, strip, self.strips
-                        )
-                        sums = tile.add_products(tile.zeros(), plan.slice, factors, filters)
-                        adds = plan.depth > plan.slice and first > 0
-                        tile.save(sums, self.sums.pointer(point, top, left), plan.band, adds=adds)
+        def factors(k: Any) -> list[Any]:
+            return [self.inputs[strip, point, row, first + k] for row in lang.static_range(tile.rows)]
+
+        sums = tile.add_products(tile.zeros(), plan.slice, factors, filters)
+        memory = self.sums.pointer(strip, point, 0, left)
+        tile.save(sums, memory, self.sums.strides[2], adds=plan.depth > plan.slice and first > 0)
 
     def transform_sums(self, band: Any) -> None:
         plan, conv, size = self.plan, self.conv, self.plan.method.size
@@ -180,10 +183,11 @@ class _Block:
     def _transform_tile(self, tile: Any) -> Any:
         """From `sums` to `results`. Gives whether those are all finite."""
         plan, method, span = self.plan, self.plan.method, self.plan.method.span
+        strip, within = divmod(tile, plan.tile.rows)
         lanes = lang.target().lanes(self.sums.dtype.itemsize)
         for j in range(span):
             for c in lang.vector_range(plan.band):
-                column = [self.sums[i * span + j, tile, c] for i in lang.static_range(span)]
+                column = [self.sums[strip, i * span + j, within, c] for i in lang.static_range(span)]
                 for i, value in enumerate(method.transform_sums(column, lang.fma)):
                     self.halfway[i, j, c] = value
         total = lang.splat(0, self.sums.dtype, lanes)
