@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...base.dtypes import DType
 from ...frontend.lang import api as lang
@@ -47,6 +47,15 @@ class _Tiles:
             return _Tiles(lanes, 3, 4, 2, 6, keys)
         value_vectors = 2 if row_bytes <= 2 * target.vector_bytes else 4
         return _Tiles(lanes, 2, 8, value_vectors, min(16 // value_vectors, 2 * lanes), keys)
+
+
+class _Later(NamedTuple):
+    """Where the next block starts. A head's rows are short and far apart, so the CPU does not fetch them unasked."""
+
+    is_next_task: Any
+    key_head: Any
+    page: Any
+    row: Any
 
 
 def prefill(problem: Attention, few: Any) -> None:
@@ -107,6 +116,7 @@ class _Task:
         end = self._end_seen(self.rows)
         for block in range(self._first_seen(0), end, self.tiles.keys):
             self._copy_block(block, lang.opaque(min(self.tiles.keys, end - block)))
+            later = self._later_block(block, end)
             for number in range(self.panels):
                 top = number * self.panel
                 first = lang.opaque(max(self._first_seen(top) - block, 0)) if self.problem.window else 0
@@ -115,13 +125,13 @@ class _Task:
                     continue
                 kept, changes_any = self._stage_mask(top, block + first, count)
                 if kept > 0:
-                    self._score(number, first, kept)
+                    self._score(number, first, kept, later)
                     for place in range(0, self._height(top), self.lanes):
                         if changes_any:
                             self._apply_mask(place, kept)
                         self._hide_unseen(top, place, block + first, kept)
                         self._weigh(top, place, kept)
-                    self._add_values(top, block + first, first, kept)
+                    self._add_values(top, block + first, first, kept, later)
         self._store()
 
     def _height(self, top: Any) -> Any:
@@ -179,6 +189,13 @@ class _Task:
                         copy[done + key, start + lang.lanes(self.lanes)] = vector_at(source, at, start, self.dtype)
             done += run
 
+    def _later_block(self, block: Any, end: Any) -> _Later:
+        """After the last block, the thread's next task is likely to be this one for the next key head."""
+        is_last = block + self.tiles.keys >= end
+        first = lang.opaque(lang.select(is_last, self._first_seen(0), block + self.tiles.keys))
+        page, row, _ = self.sequence.run_at(first, 1)
+        return _Later(is_last, lang.opaque(self.key_head + lang.select(is_last, 1, 0)), page, row)
+
     def _stage_mask(self, top: Any, first_key: Any, count: Any) -> tuple[Any, Any]:
         """Copy a panel's mask as numbers to add. Tell how many keys lead up to the last that it keeps, and whether it
         changes any score."""
@@ -203,17 +220,22 @@ class _Task:
         end, changes_any = lang.reduce_lanes((ends, changes), lambda a, b: (max(a[0], b[0]), a[1] | b[1]))
         return lang.opaque(min(max(end.astype(DType.int64), 0), count)), changes_any
 
-    def _score(self, number: Any, first: Any, count: Any) -> None:
+    def _score(self, number: Any, first: Any, count: Any, later: _Later) -> None:
         if (height := self._height(number * self.panel)) == self.panel:
-            self._score_vectors(number, self._vectors(0, self.tiles.panel_vectors), first, count)
+            self._score_vectors(number, self._vectors(0, self.tiles.panel_vectors), first, count, later)
         else:
             for place in range(0, height, self.lanes):
-                self._score_vectors(number, self._vectors(place, 1), first, count)
+                self._score_vectors(number, self._vectors(place, 1), first, count, None)
 
-    def _score_vectors(self, number: Any, vectors: list[Any], first: Any, count: Any) -> None:
+    def _score_vectors(self, number: Any, vectors: list[Any], first: Any, count: Any, later: _Later | None) -> None:
         """The last keys of a tile may lie beyond the block. Their scores are never read."""
         height = self.tiles.keys_at_once
         for step in range(0, count, height):
+            if later is not None:  # The panels share the asking.
+                for key in range(step + number, step + height, min(self.panels, height)):
+                    at = self.sequence.key_at(later.key_head, later.page, later.row + key)
+                    prefetch(self.problem.k, at)
+                    prefetch(self.problem.v, at)
             tile = zero_tile(height, len(vectors), self.dtype, self.lanes)
             for d in lang.unrolled_range(self.problem.key_size, by=_UNROLL):
                 queries = [self.queries[number, d, rows] for rows in vectors]
@@ -261,10 +283,13 @@ class _Task:
         self.fades[top + rows] = fade = weight_of(self.peaks[top + rows], peak)
         self.peaks[top + rows], self.totals[top + rows] = peak, lang.fma(self.totals[top + rows], fade, total)
 
-    def _add_values(self, top: Any, first_key: Any, first: Any, count: Any) -> None:
+    def _add_values(self, top: Any, first_key: Any, first: Any, count: Any, later: _Later) -> None:
         height, width = self.tiles.value_rows, self.tiles.value_vectors
         for place in range(0, min(self.panel, self.rows - top), height):
             seen = lang.opaque(min(self._end_seen(top + place + height - 1) - first_key, count))
+            for row in range(height if later.is_next_task else 0):
+                head, query = self._place(top + place + row)
+                prefetch(self.problem.q, self.sequence.query_at(head + self.problem.group, query))
             for start in range(0, self.value_width, width * self.lanes):
                 vectors = self._vectors(start, width)
                 tile = zero_tile(height, width, self.dtype, self.lanes)
