@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...frontend.lang import api as lang
+from .prefetching import HURRIED, STEADY, Pace, Prefetcher
 from .product import Product
 from .tiles import Tiles
 
@@ -20,11 +21,6 @@ _PRODUCTS_PER_THREAD = 1 << 16
 _AMPLE_TASKS_PER_THREAD = 8
 # With this many rows, multiplying by a weight takes longer than fetching it from memory.
 _MANY_ROWS = 48
-# A step of the inner loop is so short that its counter would take a tenth of the instructions.
-_UNROLL = 4
-# A step prefetches this many rows of a panel. More would outrun memory, and hold up the step's own loads.
-_PREFETCHED = 2
-_LINE_BYTES = 64
 
 Panels = Callable[[Any, Any], Any]  # From a k within the slice and columns within the block to a vector.
 
@@ -104,10 +100,12 @@ class _Block:
             for number in range(tall_tiles + short_tiles):
                 top = lang.opaque(number * short + min(number, tall_tiles) * (tall - short))
                 rows = self.matrices.rows_of_a(self.first_row + top, tall, first_k, depth)
-                if number < tall_tiles:
-                    self._add_tile_row(top, rows, first_k, depth, panels)
+                if number >= tall_tiles:  # These are too few to be worth a second pace.
+                    self._add_tile_row(top, rows[:short], first_k, depth, panels, HURRIED)
+                elif product.is_packed and STEADY.divides(product, tiles) and self.rows >= _MANY_ROWS:
+                    self._add_tile_row(top, rows, first_k, depth, panels, STEADY)
                 else:
-                    self._add_tile_row(top, rows[:short], first_k, depth, panels)
+                    self._add_tile_row(top, rows, first_k, depth, panels, HURRIED)
                 if first_k + tiles.depth >= product.depth:
                     self._store_rows(top, min(tall if number < tall_tiles else short, self.rows - top))
 
@@ -137,38 +135,21 @@ class _Block:
                 packed[k, column] = 0
         return lambda k, column: packed[k, column]
 
-    def _to_prefetch(self, top: Any, first_k: Any) -> tuple[Any, Any]:
-        """Where a tile row's share of the next slice starts, in this block or in the thread's likely next one.
-
-        Packed weights come from memory, so the first tile rows ask for them a little in each step.
-        """
-        tiles = self.tiles
-        is_last = first_k + tiles.depth >= self.product.depth
-        later = lang.opaque(lang.select(is_last, 0, first_k // tiles.depth + 1))
-        shares = _UNROLL // _PREFETCHED
-        share = lang.opaque(min(max(lang.ceildiv(top, tiles.rows), 0), shares - 1))
-        panel = self.first_column // tiles.columns + lang.select(is_last, self.panels, 0)
-        return later * tiles.depth + share * (tiles.depth // shares), lang.opaque(panel)
-
     def _add_tile_row(
-        self, top: Any, rows: list[Callable[[Any], Any]], first_k: Any, depth: Any, panels: Panels
+        self, top: Any, rows: list[Callable[[Any], Any]], first_k: Any, depth: Any, panels: Panels, pace: Pace
     ) -> None:
         """Add one slice's products to some rows of the block's sums, a register tile at a time."""
-        tiles = self.tiles
-        prefetches = self.product.is_packed and self.product.depth % _UNROLL == tiles.depth % _UNROLL == 0
-        steps, length = (depth // _UNROLL, _UNROLL) if prefetches else (1, depth)
-        lines = lang.static_range(0, tiles.columns, _LINE_BYTES // self.product.b.dtype.itemsize)
-        later_k, later_panel = self._to_prefetch(top, first_k)
+        product, tiles = self.product, self.tiles
+        ahead = Prefetcher(product, tiles, self.matrices, pace, top, first_k, self.first_column, self.panels)
+        next_row = lang.opaque(self.first_row + top + len(rows))
+        steps, length = (depth // pace.step, pace.step) if ahead.is_active else (1, depth)
         for panel in range(self.panels):
             starts = lang.static_range(0, tiles.columns, tiles.lanes)
             vectors = [panel * tiles.columns + start + lang.lanes(tiles.lanes) for start in starts]
-            tile = [[lang.splat(0, self.product.sum_type, tiles.lanes) for _ in vectors] for _ in rows]
+            tile = [[lang.splat(0, product.sum_type, tiles.lanes) for _ in vectors] for _ in rows]
             for step in range(steps):
-                for line in lines if prefetches else ():
-                    for k in lang.static_range(_PREFETCHED):
-                        column = (later_panel + panel) * tiles.columns + line
-                        self.matrices.right.prefetch(later_k + step * _PREFETCHED + k, column)
-                for k in lang.unrolled_range(step * length, (step + 1) * length, by=_UNROLL):
+                ahead.ask(panel, step, next_row)
+                for k in lang.unrolled_range(step * length, (step + 1) * length, by=pace.step):
                     right = [panels(k, columns) for columns in vectors]
                     left = [row(k) for row in rows]
                     tile = [[lang.fma(x, y, tile[r][v]) for v, y in enumerate(right)] for r, x in enumerate(left)]

@@ -48,21 +48,26 @@ def test_the_matmul_fills_the_registers_and_no_math_library_is_called(target, mu
 
 
 @pytest.mark.parametrize(
-    ("layer", "shape"),
+    ("layer", "shapes", "products", "prefetches"),
     [
-        (lambda x: x @ random_array((768, 256)), ["n", 768]),
-        (lambda x: ops.conv(x, random_array((64, 64, 3, 3)), padding=1, strides=2), ["n", 64, 28, 28]),
-        (lambda x: ops.conv(x, random_array((64, 64, 3, 3)), padding=1), ["n", 64, 24, 24]),
+        (lambda x: x @ random_array((768, 256)), [["n", 768]], 48, 2),
+        (lambda x: x @ random_array((768, 256)), [["n", 768]], 96, 1),
+        (ops.matmul, [["n", "m", 128], ["n", 128, 32]], 48, 1),
+        (lambda x: ops.conv(x, random_array((64, 64, 3, 3)), padding=1, strides=2), [["n", 64, 28, 28]], 48, 1),
+        (lambda x: ops.conv(x, random_array((64, 64, 3, 3)), padding=1), [["n", 64, 24, 24]], 48, 1),
     ],
-    ids=["matmul", "conv", "winograd"],
+    ids=["few rows", "many rows", "narrow", "conv", "winograd"],
 )
-def test_the_inner_loop_prefetches_and_computes_no_addresses(layer, shape):
-    source = import_source(Graph("g", layer, [TensorType(DType.float32, shape)]))
-    assembly = compile_source(source, named_target("x86-64-v3"))[1].assembly()
-    loops = [block.partition("\tj")[0] for block in re.split(r"^\.LBB\w+:", assembly, flags=re.MULTILINE)]
-    (tile,) = [loop for loop in loops if loop.count("vfmadd") == 48]
-    assert tile.count("prefetch") == 2 and "%rsp" not in tile
+def test_the_inner_loop_prefetches_and_computes_no_addresses(layer, shapes, products, prefetches):
+    (tile,) = [loop for loop in _vector_loops(layer, *shapes) if loop.count("vfmadd") == products]
+    assert tile.count("prefetch") == prefetches and "%rsp" not in tile
     assert len(re.findall(r"^\t(?!v|prefetch)[a-z]", tile, flags=re.MULTILINE)) <= 5
+
+
+def test_attention_asks_for_its_next_keys_values_and_queries():
+    source = import_source(Graph("g", ops.attention, [TensorType(DType.float32, ["n", 4, 128, 64])] * 3))
+    assembly = compile_source(source, named_target("x86-64-v3"))[1].assembly()
+    assert assembly.count("prefetch") >= 3 * 4  # Each has rows of four lines.
 
 
 def _vector_loops(forward, *shapes):
