@@ -23,6 +23,7 @@ class Target:
     is_gpu: bool = False
     capability: int = 0  # A GPU's compute capability, as in 86 for sm_86.
     shared_bytes: int = 0  # The most shared memory that one block of a GPU can have.
+    multiprocessors: int = 0  # A GPU's. A persistent kernel launches a block for each.
 
     @property
     def is_x86(self) -> bool:
@@ -53,11 +54,19 @@ _V3 = frozenset({"avx", "avx2", "fma", "f16c", "bmi", "bmi2"})
 _V4 = _V3 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
 
 
-def _gpu(name: str, shared_kib: int) -> Target:
+def _gpu(name: str, shared_kib: int, multiprocessors: int) -> Target:
+    """The count of multiprocessors is that of a typical GPU of the kind."""
     capability = int(name.removeprefix("sm_").removesuffix("a"))
     features = frozenset({"ptx81" if capability <= 90 else "ptx87"})
     return Target(
-        name, "nvptx64-nvidia-cuda", name, features, is_gpu=True, capability=capability, shared_bytes=shared_kib * _KIB
+        name,
+        "nvptx64-nvidia-cuda",
+        name,
+        features,
+        is_gpu=True,
+        capability=capability,
+        shared_bytes=shared_kib * _KIB,
+        multiprocessors=multiprocessors,
     )
 
 
@@ -68,11 +77,17 @@ NAMED_TARGETS = {
         Target("x86-64-v3", _X86, "x86-64-v3", _V3),
         Target("x86-64-v4", _X86, "x86-64-v4", _V4, l2_bytes=1024 * _KIB),
         Target("aarch64", "aarch64-unknown-linux-gnu", "generic", frozenset({"neon"}), l1_bytes=64 * _KIB),
-        *(_gpu(name, 163) for name in ("sm_80", "sm_87")),
-        *(_gpu(name, 99) for name in ("sm_86", "sm_89", "sm_120")),
-        *(_gpu(name, 227) for name in ("sm_90", "sm_90a", "sm_100", "sm_100a")),
+        _gpu("sm_80", 163, 108),
+        _gpu("sm_87", 163, 16),
+        _gpu("sm_86", 99, 84),
+        _gpu("sm_89", 99, 128),
+        _gpu("sm_120", 99, 170),
+        *(_gpu(name, 227, 132) for name in ("sm_90", "sm_90a")),
+        *(_gpu(name, 227, 148) for name in ("sm_100", "sm_100a")),
     )
 }
+
+GPU_TARGET_NAMES = tuple(name for name, target in NAMED_TARGETS.items() if target.is_gpu)
 
 
 def named_target(name: str) -> Target:
@@ -86,9 +101,13 @@ def baseline_of(cpu: Target) -> Target:
     return NAMED_TARGETS["x86-64" if cpu.is_x86 else "aarch64"]
 
 
-def gpu_target(capability: int, shared_bytes: int) -> Target:
-    """The target for a GPU that a driver describes. The driver compiles PTX for any later capability too."""
+def gpu_target(capability: int, shared_bytes: int, multiprocessors: int, name: str | None = None) -> Target:
+    """The target for a GPU that a driver describes: the named one, or else the latest that later GPUs run too."""
     known = [each for each in NAMED_TARGETS.values() if 0 < each.capability <= capability and each.name[-1] != "a"]
     if not known:
         raise FusileError(f"this GPU is sm_{capability}, but Fusile needs sm_80 (Ampere) or later")
-    return replace(max(known, key=lambda each: each.capability), shared_bytes=shared_bytes)
+    target = max(known, key=lambda each: each.capability) if name is None else NAMED_TARGETS[name]
+    if target not in known and target.capability != capability:
+        which = "only on" if target.name.endswith("a") else "on GPUs from"
+        raise FusileError(f"this GPU is sm_{capability}, but code for {name} runs {which} sm_{target.capability}")
+    return replace(target, shared_bytes=shared_bytes, multiprocessors=multiprocessors)

@@ -15,7 +15,8 @@ from ..base.limits import MAX_TENSOR_BYTES
 from ..runtime.devices import CPU, Device, GpuDevice, check_device, gpu_of
 from ..runtime.events import Event
 from ..runtime.gpu.streams import Stream
-from ..runtime.gpu.tensors import PinnedTensor, empty, enqueue_copy
+from ..runtime.gpu.tensor_maps import TensorMap, tensor_map
+from ..runtime.gpu.tensors import GpuTensor, PinnedTensor, empty, enqueue_copy
 from ..runtime.tensor import Tensor
 from .launches import PtxFunction, launch
 from .model_inputs import as_tensor, wrong_device
@@ -112,10 +113,22 @@ class DeviceContext:
         run_op(function, arguments, parameters, has_grid, self.device, self._stream)
 
     def load_ptx(self, text: str, name: str) -> PtxFunction:
-        """The kernel `name` of some PTX. Its arguments are `Tensor`s, passed as pointers, and NumPy scalars."""
+        """The kernel `name` of some PTX. Its arguments are `Tensor`s, as pointers, tensor maps and NumPy scalars."""
         if self._stream is None:
             raise FusileError("PTX needs a GPU, but this context is on CPU(); use Accelerator() or Simulator()")
         return PtxFunction(self._stream.gpu, text, name)
+
+    def create_tensor_map(self, tensor: Any, box: Sequence[int], *, swizzle: int = 0) -> TensorMap:
+        """An argument for a function from `load_ptx`, with which TMA copies `box`-shaped tiles of a tensor.
+
+        `swizzle` is the bytes of a swizzled row in shared memory: 32, 64 or 128. Elements out of bounds read as zero.
+        """
+        if self._stream is None:
+            raise FusileError("a tensor map needs a GPU, but this context is on CPU()")
+        mapped = as_tensor(tensor)
+        if not isinstance(mapped, GpuTensor) or mapped.device != self.device:
+            raise FusileError(f"create_tensor_map: {wrong_device(mapped, self.device)}")
+        return tensor_map(mapped, box, swizzle)
 
     def enqueue_event(self) -> Event:
         """An event that happens when the work enqueued so far is done."""

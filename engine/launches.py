@@ -17,6 +17,7 @@ from ..runtime.gpu.gpu import Gpu
 from ..runtime.gpu.launch import Launcher, block_of, grid_of
 from ..runtime.gpu.memory import Memory
 from ..runtime.gpu.streams import Stream
+from ..runtime.gpu.tensor_maps import TensorMap
 from ..runtime.gpu.tensors import GpuTensor
 from .model_inputs import as_tensor, wrong_device
 
@@ -53,6 +54,9 @@ class PtxFunction:
         for position, (argument, size) in enumerate(zip(arguments, launcher.sizes, strict=True)):
             if isinstance(argument, np.generic):
                 values.append(argument.tobytes())
+            elif isinstance(argument, TensorMap):
+                _on_stream(argument.tensor, f"argument {position}", False, on)._block.write_on(on)
+                values.append(argument.encoded)
             elif isinstance(argument, int | float):
                 raise FusileError(f"argument {position} needs a size: give a NumPy scalar, as in np.int32(7)")
             else:

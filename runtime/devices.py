@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import threading
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cache
 
 from ..base.errors import FusileError
-from ..base.target import gpu_target
+from ..base.target import GPU_TARGET_NAMES, gpu_target
 from .gpu.cuda import CudaDriver
 from .gpu.cuda_api import device_count
 from .gpu.gpu import Gpu
@@ -40,21 +40,33 @@ class GpuDevice(Device):
 
 @dataclass(frozen=True)
 class Accelerator(GpuDevice):
-    """An NVIDIA GPU, by its number in CUDA's order."""
+    """An NVIDIA GPU, by its number in CUDA's order.
+
+    A `target` such as "sm_90a" opts in to instructions that only that generation has.
+    """
 
     index: int = 0
+    _: KW_ONLY
+    target: str | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.index, bool) or not hasattr(self.index, "__index__"):
             raise FusileError(f"an accelerator's index must be an integer, but it is {self.index!r}")
+        if self.target is not None and self.target not in GPU_TARGET_NAMES:
+            raise FusileError(f"unknown target {self.target!r}; the GPU targets are {', '.join(GPU_TARGET_NAMES)}")
         count, problem = _census()
         if not 0 <= self.index < count:
             reason = f"the machine has {count}, numbered from 0" if count else f"{problem}. Use CPU() or Simulator()"
             raise FusileError(f"there is no accelerator {self.index}: {reason}")
 
+    def __repr__(self) -> str:
+        return f"Accelerator(index={self.index!r}{'' if self.target is None else f', target={self.target!r}'})"
+
     def _open(self) -> Gpu:
         driver = CudaDriver(int(self.index))
-        return Gpu(self, driver, gpu_target(driver.capability, driver.shared_bytes))
+        return Gpu(
+            self, driver, gpu_target(driver.capability, driver.shared_bytes, driver.multiprocessors, self.target)
+        )
 
 
 @cache

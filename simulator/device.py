@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields, replace
 
 from ..base.errors import FusileError
-from ..base.target import NAMED_TARGETS
+from ..base.target import GPU_TARGET_NAMES, NAMED_TARGETS
 from ..runtime.devices import GpuDevice
 from ..runtime.gpu.gpu import Gpu
 
@@ -21,15 +21,17 @@ class Simulator(GpuDevice):
     _: KW_ONLY
     checks: bool = True
     memory_bytes: int = 8 * 2**30
+    multiprocessors: int | None = None  # By default, those of a typical GPU of the kind.
 
     def __post_init__(self) -> None:
-        gpus = [name for name, target in NAMED_TARGETS.items() if target.is_gpu]
-        if self.target not in gpus:
-            raise FusileError(f"cannot simulate {self.target!r}; the GPU targets are {', '.join(gpus)}")
+        if self.target not in GPU_TARGET_NAMES:
+            raise FusileError(f"cannot simulate {self.target!r}; the GPU targets are {', '.join(GPU_TARGET_NAMES)}")
         if not isinstance(self.checks, bool):
             raise FusileError(f"checks must be True or False, but it is {self.checks!r}")
         if type(self.memory_bytes) is not int or self.memory_bytes <= 0:
             raise FusileError(f"memory_bytes must be a positive integer, but it is {self.memory_bytes!r}")
+        if self.multiprocessors is not None and (type(self.multiprocessors) is not int or self.multiprocessors <= 0):
+            raise FusileError(f"multiprocessors must be a positive integer, but it is {self.multiprocessors!r}")
 
     def __repr__(self) -> str:
         changed = [each.name for each in fields(self) if getattr(self, each.name) != each.default]
@@ -39,4 +41,5 @@ class Simulator(GpuDevice):
         from .driver import SimulatedDriver
 
         target = NAMED_TARGETS[self.target]
+        target = replace(target, multiprocessors=self.multiprocessors or target.multiprocessors)
         return Gpu(self, SimulatedDriver(target, self.memory_bytes, self.checks), target, is_simulated=True)

@@ -12,9 +12,11 @@ from typing import Any
 
 from ..base.errors import FusileError
 from ..base.target import Target
+from ..base.tensor_maps import ENCODER_ARGUMENTS
 from ..runtime.gpu.driver import DEFAULT_STREAM, Dim3, Function, MemoryKind, NativeCalls, OutOfMemory
 from .machine import Machine
 from .queues import Kernel, Place, Queues, Work
+from .tensor_maps import Refusal, encode
 
 _FAILED = 999  # CUDA_ERROR_UNKNOWN
 
@@ -23,6 +25,7 @@ class SimulatedDriver:
     def __init__(self, target: Target, memory_bytes: int, checks: bool) -> None:
         self.name, self.capability = f"a simulated {target.name}", target.capability
         self.shared_bytes, self.memory_bytes = target.shared_bytes, memory_bytes
+        self.multiprocessors = target.multiprocessors
         self._machine = Machine(target.capability, target.shared_bytes, memory_bytes, checks)
         self._lock, self._queues, self._handles = threading.RLock(), Queues(), itertools.count(256, 256)
         self._streams = {DEFAULT_STREAM}
@@ -37,6 +40,7 @@ class SimulatedDriver:
             self._native(self.copy, c_void_p, c_void_p, c_size_t, c_void_p),
             self._native(self.synchronize, c_void_p),
             self._native(self.copy, c_void_p, c_void_p, c_size_t, c_void_p),
+            self._native(partial(encode, self.capability, self.shared_bytes), *ENCODER_ARGUMENTS),
         ]
         self.native_calls = NativeCalls(*(ctypes.cast(each, c_void_p).value or 0 for each in self._callbacks))
 
@@ -46,7 +50,7 @@ class SimulatedDriver:
                 function(*arguments)
             except BaseException as error:
                 self._failures.last = error
-                return _FAILED
+                return error.code if isinstance(error, Refusal) else _FAILED
             return 0
 
         return ctypes.CFUNCTYPE(c_int, *types)(call)

@@ -18,6 +18,7 @@ DEVICES = {"cpu": CPU, "sim": Simulator, "cuda": Accelerator}
 
 def pytest_addoption(parser):
     parser.addoption("--device", choices=DEVICES, default="cpu", help="where the tests' models run")
+    parser.addoption("--target", help="the GPU target of --device sim or cuda, such as sm_90a")
     parser.addoption("--assemble", action="store_true", help="have ptxas assemble all PTX for sm_80 and sm_90")
 
 
@@ -26,7 +27,10 @@ def pytest_configure(config):
     # Collection and wider fixtures must not reach the user's cache either.
     config.add_cleanup((shared_cache := tempfile.TemporaryDirectory(prefix="fusile-cache-")).cleanup)
     os.environ.update(FUSILE_CACHE_DIR=shared_cache.name, FUSILE_CACHE_SIZE="")
-    support.DEVICE = DEVICES[config.getoption("--device")]()
+    device, target = config.getoption("--device"), config.getoption("--target")
+    if target and device == "cpu":
+        raise pytest.UsageError("--target needs --device sim or --device cuda")
+    support.DEVICE = DEVICES[device](**{"target": target} if target else {})
 
 
 def pytest_collection_modifyitems(config, items):

@@ -12,6 +12,7 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,9 +20,12 @@ from .. import __version__
 from ..base.errors import FusileError, suggest
 from ..base.exported import is_library_name
 from ..base.files import write_atomically
-from ..base.target import NAMED_TARGETS
+from ..base.target import GPU_TARGET_NAMES, NAMED_TARGETS
 from .exits import reporting_errors
 from .input_arrays import by_name, named_file, read_inputs
+
+if TYPE_CHECKING:
+    from ..runtime.devices import Device
 
 
 def _shape(text: str) -> tuple[str, tuple[int, ...]]:
@@ -65,6 +69,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--input", metavar="NAME=FILE.npy", type=named_file, action="append", default=[])
     run.add_argument("-o", "--output", metavar="FILE.npz", help="save the outputs by name, instead of printing them")
     run.add_argument("--device", choices=["cpu", "cuda", "sim"], default="cpu", help="sim is a simulated GPU")
+    run.add_argument("--target", choices=GPU_TARGET_NAMES, help="what to compile for, with --device cuda or sim")
     run.add_argument("--checked", action="store_true", help="report accesses out of bounds and unwritten outputs")
     run.set_defaults(command=_run)
 
@@ -78,6 +83,7 @@ def _parser() -> argparse.ArgumentParser:
         "--size", metavar="NAME=128", type=_size, action="append", default=[], help="run with a symbolic size at this"
     )
     bench.add_argument("--device", choices=["cpu", "cuda", "sim"], default="cpu", help="sim cannot be timed")
+    bench.add_argument("--target", choices=GPU_TARGET_NAMES, help="what to compile for, with --device cuda")
     bench.add_argument("--threads", metavar="N", type=int, help="by default, one for each core")
     bench.add_argument("--seconds", metavar="S", type=float, default=1.0, help="how long to time the model for")
     bench.add_argument("--trace", metavar="FILE.json", help="write a trace for ui.perfetto.dev")
@@ -245,14 +251,25 @@ def _explain(arguments: argparse.Namespace) -> None:
         write_atomically(arguments.html, [explain(source, target, threads, as_page=True).encode()])
 
 
+def _device(arguments: argparse.Namespace) -> Device:
+    from ..runtime.devices import CPU, Accelerator
+    from ..simulator.device import Simulator
+
+    kind = {"cpu": CPU, "cuda": Accelerator, "sim": Simulator}[arguments.device]
+    if arguments.target is None:
+        return kind()
+    if kind is CPU:
+        raise FusileError(f"--target {arguments.target} is a GPU's, so it needs --device cuda or --device sim")
+    return kind(target=arguments.target)
+
+
 def _run(arguments: argparse.Namespace) -> None:
     from ..engine.explain.printable import printable
     from ..engine.session import InferenceSession
-    from ..runtime.devices import CPU, Accelerator
+    from ..runtime.devices import CPU
     from ..runtime.tensor import Tensor
-    from ..simulator.device import Simulator
 
-    device = {"cpu": CPU, "cuda": Accelerator, "sim": Simulator}[arguments.device]()
+    device = _device(arguments)
     _check_output("-o", arguments.output, [*_model_files(arguments), *(path for _, path in arguments.input)])
     inputs = {name: Tensor.from_numpy(array).to(device) for name, array in read_inputs(arguments.input).items()}
     shapes = by_name("--shape", arguments.shape)
@@ -272,12 +289,9 @@ def _run(arguments: argparse.Namespace) -> None:
 
 def _bench(arguments: argparse.Namespace) -> None:
     from ..engine.session import InferenceSession
-    from ..runtime.devices import CPU, Accelerator
-    from ..simulator.device import Simulator
     from .bench import bench
 
-    device = {"cpu": CPU, "cuda": Accelerator, "sim": Simulator}[arguments.device]()
-    session = InferenceSession([device], arguments.threads)
+    session = InferenceSession([_device(arguments)], arguments.threads)
     _check_output("--trace", arguments.trace, [*_model_files(arguments), *(path for _, path in arguments.input)])
     shapes, sizes = by_name("--shape", arguments.shape), by_name("--size", arguments.size)
     source, given = _model_source(arguments), read_inputs(arguments.input)

@@ -31,7 +31,9 @@
     X(FuncGetAttribute, int *value, int which, void *function) \
     X(FuncSetAttribute, void *function, int which, int value) \
     X(LaunchKernel, void *function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned shared, \
-      void *stream, void **parameters, void **extra)
+      void *stream, void **parameters, void **extra) \
+    X(TensorMapEncodeTiled, void *map, int type, unsigned rank, void *address, const uint64_t *sizes, \
+      const uint64_t *strides, const unsigned *box, const unsigned *steps, int, int, int, int)
 
 enum { DEVICE_CAPABILITY_MAJOR = 75, DEVICE_CAPABILITY_MINOR = 76, DEVICE_MAX_SHARED_BYTES = 97 };
 enum { FUNCTION_STATIC_SHARED_BYTES = 1, FUNCTION_MAX_DYNAMIC_SHARED_BYTES = 8 };
@@ -150,6 +152,7 @@ int open_device(handle *model, const fusile_options *options) {
     model->services.copy_to_host = cu.MemcpyDtoHAsync;
     model->services.synchronize = cu.StreamSynchronize;
     model->services.copy_on_device = cu.MemcpyAsync;
+    model->services.encode_tensor_map = cu.TensorMapEncodeTiled;
     model->state.functions = gpu->functions;
     model->state.stream = options->stream;
     if (CALL(Init, 0)) return 1;

@@ -29,9 +29,10 @@ class CudaDriver:
         self.name: str = checked(cu.cuDeviceGetName, 256, device).partition(b"\0")[0].decode(errors="replace")
         self.capability = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
         self.shared_bytes = attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        self.multiprocessors = attribute("MULTIPROCESSOR_COUNT")
         self.memory_bytes: int = checked(cu.cuDeviceTotalMem, device)
         self._shares_managed_memory = bool(attribute("CONCURRENT_MANAGED_ACCESS"))
-        names = "cuLaunchKernel", "cuMemcpyDtoHAsync", "cuStreamSynchronize", "cuMemcpyAsync"
+        names = "cuLaunchKernel", "cuMemcpyDtoHAsync", "cuStreamSynchronize", "cuMemcpyAsync", "cuTensorMapEncodeTiled"
         self.native_calls = NativeCalls(*map(_address, names))
         self._context = checked(cu.cuDevicePrimaryCtxRetain, device)
         self._context_address = int(self._context)

@@ -35,6 +35,7 @@ class NativeCalls(NamedTuple):
     copy_to_host: int
     synchronize: int
     copy_on_device: int
+    encode_tensor_map: int
 
 
 class Driver(Protocol):
@@ -46,6 +47,7 @@ class Driver(Protocol):
     name: str
     capability: int
     shared_bytes: int  # The most that one block can have.
+    multiprocessors: int
     memory_bytes: int
     native_calls: NativeCalls
 

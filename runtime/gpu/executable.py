@@ -201,7 +201,7 @@ class CapturedCall:
         self._program, self._inputs, self._call = program, inputs, _Call(program, len(inputs))
         gpu, call, nothing = program.gpu, self._call, _address(_do_nothing)
         call.bind(inputs)
-        call.use(NativeCalls(nothing, nothing, nothing, nothing))
+        call.use(NativeCalls(*[nothing] * len(NativeCalls._fields)))
         call.run(gpu.stream)  # Only checks the inputs and allocates, which a capture must not do.
         self._addresses = [address for address in call.allocator.held if address in call.output_addresses]
         self._outputs = call.take_outputs()
@@ -214,7 +214,7 @@ class CapturedCall:
         finally:
             self._graph = gpu.driver.end_capture(stream.handle)
             gpu.when_dropped(self, partial(gpu.driver.destroy_graph, self._graph))
-        call.use(gpu.driver.native_calls._replace(launch=nothing, copy_on_device=nothing))
+        call.use(gpu.driver.native_calls._replace(launch=nothing, copy_on_device=nothing, encode_tensor_map=nothing))
 
     def _run_again(self, stream: Stream) -> None:
         self._call.allocator.again = iter(self._addresses)

@@ -43,6 +43,9 @@ LANES, WARPS, BLOCK, GRID, BLOCK_FENCE, GRID_FENCE, CLOCK_SIZE = 0, 32, 64, 65, 
 
 BARRIERS, MAX_COPIES, RECENT_REGIONS, RELEASES, TIMED_BLOCKS = 16, 128, 256, 4096, 65536
 
+# A tensor map's box has, for each axis, how many elements a copy takes and above that the step between them, less 1.
+TENSOR_MAP_MARK, BOX_BITS, STEP_SHIFT = 0x70616D20726F736E, 12, 9
+
 
 class Problem(IntEnum):
     OUT_OF_BOUNDS = auto()
@@ -98,6 +101,19 @@ class Copy(Struct):
     group: int
     record: Record
     data: Annotated[Words, 2]
+
+
+class TensorMap(Struct):
+    """The 128 bytes that are opaque on a GPU. The innermost axis comes first."""
+
+    mark: int
+    start: int
+    rank: int
+    swizzle: int  # The bytes of a swizzled row, or 0.
+    fill: int  # What elements out of bounds read as, repeated to fill a word.
+    box: int
+    sizes: Annotated[Words, 5]
+    strides: Annotated[Words, 5]
 
 
 class Fault(Struct):

@@ -93,6 +93,7 @@ class Backend:
             "COMPUTE_CAPABILITY_MAJOR": driver.capability // 10,
             "COMPUTE_CAPABILITY_MINOR": driver.capability % 10,
             "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": driver.shared_bytes,
+            "MULTIPROCESSOR_COUNT": driver.multiprocessors - 2,  # Not the named target's, so that tests can tell.
             "CONCURRENT_MANAGED_ACCESS": 1,
         }
         store(out, known[cu.CUdevice_attribute(which).name.removeprefix("CU_DEVICE_ATTRIBUTE_")], c_int)
@@ -265,6 +266,11 @@ class Context:
         require(0 not in grid + block and gx < 2**31 and max(gy, gz) < 2**16 and bz <= 64 and not extra)
         require(math.prod(block) <= self.functions[handle].max_threads and shared <= self.dynamic_limits[handle])
         self.driver.launch(handle, grid, block, shared, self.stream(stream, may_capture=True), parameters)
+
+    def cuTensorMapEncodeTiled(self, out, kind, rank, start, sizes, strides, box, steps, weave, swizzle, l2, fill):
+        encode = ctypes.CFUNCTYPE(c_int, *[c_uint64] * 12)(self.driver.native_calls.encode_tensor_map)
+        if code := encode(out, kind, rank, start, sizes, strides, box, steps, weave, swizzle, l2, fill):
+            raise Refusal(cu.CUresult(code).name.removeprefix("CUDA_ERROR_"))
 
     def cuStreamBeginCapture(self, stream, mode):
         require(self.stream(stream) != LEGACY_STREAM, "STREAM_CAPTURE_UNSUPPORTED")

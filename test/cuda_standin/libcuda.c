@@ -68,6 +68,11 @@ static CUresult forward(const char *name, uint64_t *arguments) {
       (CUfunction f, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz, unsigned shared, \
        CUstream on, void **parameters, void **extra), \
       W(f), gx, gy, gz, bx, by, bz, shared, W(on), W(parameters), W(extra)) \
+    X(cuTensorMapEncodeTiled, 12000, \
+      (CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *address, const cuuint64_t *sizes, \
+       const cuuint64_t *strides, const cuuint32_t *box, const cuuint32_t *steps, CUtensorMapInterleave interleave, \
+       CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill), \
+      W(map), type, rank, W(address), W(sizes), W(strides), W(box), W(steps), interleave, swizzle, promotion, fill) \
     X(cuStreamBeginCapture, 10010, (CUstream stream, CUstreamCaptureMode mode), W(stream), mode) \
     X(cuStreamEndCapture, 10000, (CUstream stream, CUgraph *graph), W(stream), W(graph)) \
     X(cuGraphInstantiateWithFlags, 11040, (CUgraphExec *made, CUgraph graph, unsigned long long flags), W(made), \

@@ -44,6 +44,7 @@ def use_everything():
     start = context.enqueue_event()
     context.enqueue_function(context.load_ptx(ADD_PTX, "add"), x, np.float32(1), x, grid_dim=1, block_dim=32)
     context.enqueue_create_buffer(F32, [3], managed=True)
+    context.create_tensor_map(x, [4])
     context.enqueue_create_host_buffer(F32, [3])
     context.enqueue_event().is_done()
     context.enqueue_event().seconds_since(start)
@@ -149,6 +150,18 @@ def test_each_gpu_has_its_own_target_and_memory():
     assert on(Accelerator(1)).__dlpack_device__() == (2, 1)
     with pytest.raises(FusileError, match=r"on Accelerator\(index=1\), not on Accelerator\(index=0\)"):
         scale_model(Accelerator(0)).execute(on(Accelerator(1)))
+
+
+def test_a_target_of_one_generation_is_opt_in():
+    hopper = Accelerator(target="sm_90a")
+    assert repr(hopper) == "Accelerator(index=0, target='sm_90a')"
+    assert (devices.gpu_of(hopper).target.name, devices.gpu_of(hopper).target.multiprocessors) == ("sm_90a", 130)
+    assert_same(scale_model(hopper).execute(X)[0].to_numpy(), scale_model(CPU()).execute(X)[0].to_numpy())
+    assert devices.gpu_of(Accelerator(1, target="sm_80")).target.name == "sm_80"
+    with pytest.raises(FusileError, match="this GPU is sm_86, but code for sm_90a runs only on sm_90"):
+        on(Accelerator(1, target="sm_90a"))
+    with pytest.raises(FusileError, match="unknown target 'aarch64'; the GPU targets are sm_80"):
+        Accelerator(target="aarch64")
 
 
 def test_nothing_is_left_behind():

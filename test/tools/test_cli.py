@@ -298,6 +298,11 @@ def test_run_on_the_simulator(fusile):
     assert fusile("run net.onnxtxt --input x=x.npy --device sim") == f"y: float32[2, 2]\n{Y}\n"
 
 
+def test_run_takes_a_gpus_target(fusile):
+    assert fusile("run net.onnxtxt --input x=x.npy --device sim --target sm_90a") == f"y: float32[2, 2]\n{Y}\n"
+    assert "needs --device cuda or --device sim" in fusile("run net.onnxtxt --input x=x.npy --target sm_90a", 1)
+
+
 def test_ptx_needs_a_gpu_target_and_is_its_assembly(fusile):
     assert "needs a GPU target, such as --target sm_80" in fusile("compile net.onnxtxt --emit ptx", 1)
     ptx = fusile("compile net.onnxtxt --emit ptx --target sm_86")
