@@ -51,8 +51,8 @@ class _Call:
         thread, window, offset = self._thread, address & ~LOW_HALF, address & LOW_HALF
         if window == LOCAL_WINDOW and offset + size <= thread.local_end:
             return thread.local + offset
-        if window == SHARED_WINDOW and offset + size <= thread.run.shared_region.end:
-            return thread.run.shared + offset
+        if window == SHARED_WINDOW and offset + size <= thread.block.region.end:
+            return thread.block.shared + offset
         allocation = self._reporter.memory.holding(address)
         if allocation and address + size <= allocation.start + allocation.size:
             return address

@@ -8,7 +8,9 @@ import threading
 
 from ..base.errors import FusileError
 from ..base.limits import MAX_BLOCK, MAX_BLOCK_THREADS, MAX_GRID
-from .launch import Dimensions, Processor
+from .core.state import MAX_CLUSTER_SIZE
+from .geometry import Dimensions
+from .launch import Processor
 from .memory import Allocation, Memory
 from .module import Function, Module
 from .program import MAX_DYNAMIC_SHARED_BYTES
@@ -63,10 +65,9 @@ class Machine:
 
     def load(self, ptx: str) -> Module:
         module = Module(ptx, self._memory)
-        if module.source.target > self.capability:
-            raise FusileError(
-                f"this PTX is for sm_{module.source.target}, but the simulated GPU is sm_{self.capability}"
-            )
+        target, name = module.source.target, module.source.target_name
+        if target > self.capability or (name.endswith("a") and target != self.capability):
+            raise FusileError(f"this PTX is for {name}, but the simulated GPU is sm_{self.capability}")
         with self._lock:
             try:
                 module.allocate_variables()
@@ -105,6 +106,12 @@ class Machine:
                 return f"the {name} is {sizes}, but its sizes must be from 1 to {limits}"
         if function.required_block not in (None, block):
             return f"the block is {block}, but the kernel requires {function.required_block}"
+        if function.needs_cluster_shape and not function.has_cluster_shape:
+            return "it has .explicitcluster, but neither it nor the launch gives the cluster's shape"
+        if not 1 <= math.prod(function.cluster) <= MAX_CLUSTER_SIZE:
+            return f"its cluster is {function.cluster}, but a cluster has 1 to {MAX_CLUSTER_SIZE} blocks"
+        if any(blocks % size for blocks, size in zip(grid, function.cluster, strict=True)):
+            return f"the grid is {grid}, which is not made of whole clusters of {function.cluster}"
         if not 0 <= dynamic <= self.shared_bytes - function.static_shared_bytes:
             return (
                 f"too much shared memory: {function.static_shared_bytes} static and {dynamic} dynamic bytes, "

@@ -10,9 +10,9 @@ from functools import cached_property
 
 from ..base.errors import FusileError, suggest
 from ..base.limits import MAX_BLOCK_THREADS, MAX_STATIC_SHARED_BYTES
-from .core.state import PARAMETER_WINDOW
+from .core.state import PARAMETER_WINDOW, WARPGROUP
 from .memory import Memory
-from .program import Program, function_address
+from .program import Program, function_address, link
 from .ptx import NAME, Definition, Source, Variable, literal, type_bits
 from .translator import align
 
@@ -20,6 +20,7 @@ _ADDRESS = re.compile(
     rf"(?:(?P<mask>0x[fF]{{2}}0*)\()?(?:generic\()?(?P<name>{NAME})\)?(?:\+(?P<offset>\d{{1,18}}))?\)?"
 )
 _MAX_PARAMETER_BYTES = 32764
+_REGISTERS = 65536  # Of a multiprocessor.
 _translating = threading.Lock()  # All machines share the handlers.
 
 
@@ -86,6 +87,21 @@ class Function:
         self.max_threads = min(
             math.prod(self.required_block or directives.get("maxntid", [1 << 20])), MAX_BLOCK_THREADS
         )
+        x, y, z = [*directives.get("reqnctapercluster", []), 1, 1, 1][:3]
+        self.cluster, self.has_cluster_shape = (x, y, z), "reqnctapercluster" in directives
+        self.needs_cluster_shape = "explicitcluster" in directives
+        if (self.has_cluster_shape or self.needs_cluster_shape) and module.source.target < 90:
+            raise FusileError(
+                f"{self.name} has clusters, which need sm_90, but the target is {module.source.target_name}"
+            )
+
+    def register_count(self, threads: int) -> int:
+        """What each thread starts with in a kernel that has `setmaxnreg`: all that the launch bounds allow."""
+        directives = self._definition.directives
+        if self.required_block or "maxntid" in directives:
+            threads = self.max_threads
+        most = _REGISTERS // align(threads, WARPGROUP) // max([1, *directives.get("minnctapersm", [])])
+        return min([most, 256, *directives.get("maxnreg", [])]) // 8 * 8
 
     @cached_property
     def program(self) -> Program:
@@ -94,7 +110,7 @@ class Function:
             name: PARAMETER_WINDOW + offset for name, offset in zip(names, self.parameter_offsets, strict=True)
         }
         with _translating:
-            program = Program(self.module.source, self._definition, self.module.addresses | parameters)
+            program = link(self.module.source, self._definition, self.module.addresses | parameters)
         if program.static_shared_bytes > MAX_STATIC_SHARED_BYTES:
             raise FusileError(
                 f"{self.name} declares {program.static_shared_bytes} bytes of shared memory, but the most is "

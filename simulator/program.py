@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from ..base.errors import FusileError
 from .core.state import FUNCTION_WINDOW, Callee
 from .native.structs import WORD
 from .opcodes.table import compile_handlers
+from .product_registers import is_product
 from .ptx import Definition, Instruction, Scope, Source, Variable
 from .translator import RESERVED_SHARED, Translation, align
 
@@ -18,6 +21,7 @@ SHARED_GAP = 1024
 MAX_DYNAMIC_SHARED_BYTES = 256 * 1024
 _MAX_LOCAL_BYTES = 512 * 1024  # Of a GPU's thread.
 _RECURSION_BYTES = 256 * 1024
+_HOPPER = re.compile("mbarrier|bulk|wgmma|setmaxnreg|cluster")
 
 
 def function_address(source: Source, name: str) -> int:
@@ -25,15 +29,18 @@ def function_address(source: Source, name: str) -> int:
 
 
 class Program:
-    def __init__(self, source: Source, entry: Definition, addresses: Mapping[str, int]) -> None:
-        """`addresses` has those of the kernel's parameters and of the module's global and constant variables."""
+    def __init__(self, source: Source, entry: Definition, addresses: Mapping[str, int], dynamic_start: int = 0) -> None:
+        """`addresses` has those of the kernel's parameters and of the module's global and constant variables.
+
+        Dynamic shared memory comes first, as its size is not known yet, unless `dynamic_start` puts it after the rest.
+        """
         self.source = source
         self.sites: list[Instruction] = []
         self.shared: dict[tuple[Scope | None, Variable], int] = {}  # The static variables, and their addresses.
         self._addresses = addresses
-        # Dynamic shared memory comes first, as its size is not known yet.
-        self.dynamic_start = SHARED_GAP
-        self.shared_end = self.dynamic_start + MAX_DYNAMIC_SHARED_BYTES + SHARED_GAP
+        self.dynamic_start = dynamic_start or SHARED_GAP
+        self._dynamic_end = self.dynamic_start + MAX_DYNAMIC_SHARED_BYTES + SHARED_GAP
+        self._static_end = SHARED_GAP if dynamic_start else self._dynamic_end
         self._linked = [entry]
         translations = [Translation(definition, self) for definition in self._linked]  # The list grows meanwhile.
         compile_handlers(handler for each in translations for handler in each.handlers.values())
@@ -53,6 +60,15 @@ class Program:
         self.local_bytes = sum(align(each.local_bytes, 128) for each in translations) + spare
 
     @property
+    def shared_end(self) -> int:
+        return max(self._static_end, self._dynamic_end)
+
+    @cached_property
+    def is_asynchronous(self) -> bool:
+        """Whether it needs the checks and the scheduling of Hopper's instructions."""
+        return any(map(_HOPPER.search, {site.opcode for site in self.sites}))
+
+    @property
     def static_shared_bytes(self) -> int:
         total = 0
         for _, variable in self.shared:
@@ -66,8 +82,8 @@ class Program:
         if not variable.size:
             return self.dynamic_start
         if (scope, variable) not in self.shared:
-            self.shared[scope, variable] = start = align(self.shared_end, SHARED_GAP)
-            self.shared_end = start + variable.size + SHARED_GAP
+            self.shared[scope, variable] = start = align(self._static_end, SHARED_GAP)
+            self._static_end = start + variable.size + SHARED_GAP
         return self.shared[scope, variable]
 
     def function_named(self, name: str) -> int:
@@ -82,6 +98,14 @@ class Program:
         for definition in self.source.functions.values():
             if definition.body is not None and not definition.is_entry:
                 self.function_named(definition.name)
+
+
+def link(source: Source, entry: Definition, addresses: Mapping[str, int]) -> Program:
+    program = Program(source, entry, addresses)
+    if program.shared and any(map(is_product, program.sites)):  # Its descriptors reach only the first 256 KiB.
+        static_bytes = program.shared_end - min(program.shared.values())
+        return Program(source, entry, addresses, align(SHARED_GAP + static_bytes, SHARED_GAP))
+    return program
 
 
 def _assemble(translation: Translation) -> np.ndarray:

@@ -17,7 +17,7 @@ _COMMENT = re.compile(r'"[^"\n]*"|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _TOP_LEVEL = re.compile(
     rf"""\s*(?:
       \.version\s+[\d.]+ | \.address_size\s+64 | \.pragma[^;]*; | \.section\s+[\w.]+\s*\{{[^}}]*\}}
-    | \.target\s+sm_(?P<target>\d{{2,3}})[^\n]*
+    | \.target\s+sm_(?P<target>\d{{2,3}})(?P<suffix>a?)[^\n]*
     | \.file\s+(?P<file>\d{{1,9}})\s+"(?P<path>[^"\n]*)"(?:\s+"(?P<name>[^"\n]*)")?[^\n]*
     | (?:\.(?:visible|extern|weak)\s+)*\.(?P<kind>entry|func)\s*(?:\((?P<results>[^)]*)\))?\s*(?P<function>{NAME})
       \s*(?:\((?P<parameters>[^)]*)\))?(?P<directives>(?:\.pragma[^;]*;|[^{{;])*)(?P<end>[{{;])
@@ -82,7 +82,7 @@ class Source:
 
     def __init__(self, text: str) -> None:
         self.text = _COMMENT.sub(lambda m: m[0] if m[0][0] == '"' else " " + "\n" * m[0].count("\n"), text)
-        self.target = 0
+        self.target, self.target_name = 0, ""
         self.files: dict[int, str] = {}
         self.variables: dict[str, Variable] = {}
         self.functions: dict[str, Definition] = {}
@@ -90,7 +90,7 @@ class Source:
         while (found := self._match(_TOP_LEVEL, position))["finished"] is None:
             position = found.end()
             if found["target"]:
-                self.target = int(found["target"])
+                self.target, self.target_name = int(found["target"]), f"sm_{found['target']}{found['suffix']}"
             elif found["file"]:
                 self.files[int(found["file"])] = os.path.join(found["path"], found["name"] or "").rstrip("/")
             elif found["variable"]:

@@ -110,4 +110,6 @@ def encode(
         raise Refusal(f"the box has {size} bytes, but a block's shared memory has {shared_bytes}")
     if request.interleave or request.swizzle > 3 or data_type >= _FIRST_TF32:
         raise Refusal("the simulator lacks interleaving, rounding to tf32, and Blackwell's swizzles", NOT_SUPPORTED)
+    if request.swizzle and request.box[0] * _ELEMENT_BYTES[data_type] != 16 << request.swizzle:
+        raise Refusal("the simulator lacks boxes whose rows are narrower than their swizzle", NOT_SUPPORTED)
     request.write(TensorMap(destination))

@@ -17,6 +17,7 @@ from .core.state import FIRST_REGISTER, FIRST_SPECIAL, LOCAL_FRAME, PREDICATE_MA
 from .native.structs import WORD
 from .opcodes.op import types_in
 from .opcodes.table import Handler, form_of, handler_for
+from .product_registers import is_plain_move, is_product, product_registers
 from .ptx import NAME, Definition, Instruction, Scope, Source, Variable, literal
 
 HOST_FUNCTIONS = ("vprintf", "__assertfail")
@@ -82,6 +83,9 @@ class Translation:
         self._frame_sizes: list[int] = []  # The words that are to hold the size of the registers.
         instructions, scopes = linker.source.body(definition)
         self._lay_out_locals(definition, scopes)
+        self._register_words, self._checked = 1, set[int]()
+        if any(map(is_product, instructions)):
+            self._prepare_marks(instructions)
         starts: list[int] = []
         for instruction in instructions:
             starts.append(len(self.words))
@@ -91,11 +95,38 @@ class Translation:
                 self._translate(instruction)
             except FusileError as error:
                 raise linker.source.error(str(error), instruction.position, instruction.location) from None
-        self.register_bytes = (FIRST_REGISTER + len(self._registers)) * WORD
+        self.register_bytes = self._next_register() * WORD
         for word, record, target in self._jumps:
             self.words[word] = (starts[target] - record) * WORD
         for word in self._frame_sizes:
             self.words[word] = self.register_bytes
+
+    def _next_register(self) -> int:
+        return FIRST_REGISTER + len(self._registers) * self._register_words
+
+    def _prepare_marks(self, instructions: list[Instruction]) -> None:
+        """Make room for a mark after each register. `core/marks.py` has the rules that they are for."""
+        self._register_words = 2
+        self._checked = product_registers(instructions, self._registers_of)
+        self._linker.sites.append(instructions[0])
+        self._emit("_clear_marks", [[Part(0, 0)]])
+        self._frame_sizes.append(len(self.words) - 1)
+
+    def _registers_of(self, instruction: Instruction) -> list[list[int]]:
+        self._instruction = instruction
+        try:
+            operands = [self._operand(text) for text in _OPERAND.findall(instruction.operands)]
+        except FusileError:
+            return []  # It is reported when the instruction's turn comes.
+        return [
+            [part.register for part in parts if part.role == "register" and part.register != SINK * WORD]
+            for parts in operands
+        ]
+
+    def _check_marks(self, operands: list[list[Part]]) -> None:
+        checked = [Part(part.register, 0) for parts in operands for part in parts if part.register in self._checked]
+        if checked and not is_product(self._instruction):
+            self._emit("_move" if is_plain_move(self._instruction) else "_access", [checked])
 
     def _lay_out_locals(self, definition: Definition, scopes: list[Scope]) -> None:
         parameters = [] if definition.is_entry else definition.results + definition.parameters
@@ -128,13 +159,17 @@ class Translation:
             raise
         if opcode.startswith("cp.async") and len(parts) > 3 and parts[3][0].role == "predicate":
             parts[3] = [Part(parts[3][0].register, parts[3][0].number + PREDICATE_MARK)]
+        if self._checked:
+            self._check_marks(parts)
         self._emit(opcode, parts)
 
     def _emit(self, opcode: str, operands: list[list[Part]]) -> None:
         handler = handler_for(opcode, tuple(map(len, operands)))
-        target = self._linker.source.target
-        if handler.capability > target:
-            raise FusileError(f"`{opcode}` needs sm_{handler.capability}, but the target is sm_{target}")
+        source, form = self._linker.source, handler.form
+        capability = max(form.capability, 90 * ("cluster" in opcode))
+        if capability > source.target or (form.only and source.target_name not in form.only.split()):
+            needed = " or ".join(form.only.split()) or f"sm_{capability}"
+            raise FusileError(f"`{opcode}` needs {needed}, but the target is {source.target_name}")
         words, record = self.words, len(self.words)
         self.handlers[record] = handler
         words += (0, len(self._linker.sites) - 1)
@@ -185,7 +220,11 @@ class Translation:
 
     def _operand(self, text: str) -> list[Part]:
         if text[0] == "[":
-            return [Part(*self._part(text[1:-1].strip())[:2], "address")]
+            address, _, corner = text[1:-1].partition(",")  # A tensor map's address comes with coordinates.
+            return [
+                Part(*self._part(address.strip())[:2], "address"),
+                *(self._operand(corner.strip()) if corner.strip() else ()),
+            ]
         if text[0] == "{" or "|" in text:
             return [self._part(each.strip()) for each in re.split("[,|]", text.strip("{} \t\n"))]
         if self._instruction.opcode.startswith("brx"):
@@ -227,7 +266,7 @@ class Translation:
             if variable and variable.space == "reg":
                 if not scope.parent:
                     raise FusileError(f"the simulator lacks parameters in registers, such as {name}")
-                index = self._registers.setdefault((scope, name), FIRST_REGISTER + len(self._registers))
+                index = self._registers.setdefault((scope, name), self._next_register())
                 return Part(index * WORD, 0, "predicate" if variable.type == "pred" else "register")
             if (scope, name) in self._locals:
                 return Part(LOCAL_FRAME * WORD, self._locals[scope, name])

@@ -57,15 +57,15 @@ def tensor_map(tensor: GpuTensor, box: Any, swizzle: Any) -> TensorMap:
     return TensorMap(tensor, encoded.tobytes())
 
 
-def _checked_box(tensor: GpuTensor, box: Any, swizzle: Any) -> tuple[int, ...]:
+def _checked_box(tensor: GpuTensor, box: Any, swizzle: Any) -> list[int]:
     """The driver checks all this too, but does not say what is wrong."""
     shape, itemsize = list(tensor.shape), tensor.dtype.itemsize
     if not 1 <= len(shape) <= MAX_TENSOR_MAP_RANK or 0 in shape:
         raise FusileError(f"a tensor map needs 1 to {MAX_TENSOR_MAP_RANK} sizes, none 0, but the shape is {shape}")
     try:
-        sizes = tuple(map(operator.index, box))
+        sizes = list(map(operator.index, box))
     except TypeError:
-        sizes = ()
+        sizes = []
     if len(sizes) != len(shape) or not all(1 <= size <= MAX_BOX_SIZE for size in sizes):
         raise FusileError(f"the box needs a size from 1 to {MAX_BOX_SIZE} for each of {shape}, but it is {box!r}")
     if not isinstance(swizzle, int) or swizzle not in SWIZZLE_CODES:

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 from ..native.subset import copy_bytes, native, read_byte
+from .chunks import access_ordinarily, chunk_of
+from .clocks import stamp_of
 from .faults import fail
 from .races import track
 from .state import (
+    CLUSTER,
+    FILLED,
     GENERIC,
     GLOBAL,
     LOCAL,
     LOCAL_WINDOW,
     LOW_HALF,
+    OFFSET_MASK,
     PARAMETER_WINDOW,
     PARAMETERS,
+    PENDING,
+    RANK_SHIFT,
     READS,
     RECENT_REGIONS,
     SHARED,
@@ -46,19 +53,46 @@ def holds(region: Region, location: int, size: int) -> bool:
 
 
 @native
+def visit(thread: Thread, space: int, flags: int) -> int:
+    """Find the block that a shared address names. One that names none is left to be out of bounds."""
+    run = thread.run
+    rank = (thread.location >> RANK_SHIFT) - 1
+    if rank >= run.cluster_size:
+        return 1
+    thread.owner = run.blocks.nth(rank)
+    thread.location &= OFFSET_MASK
+    if rank == thread.block.rank:
+        return 1
+    if space != CLUSTER:
+        return fail(thread, Problem.FOREIGN_ADDRESS, flags, 0)
+    if not thread.owner.live_warps:
+        return fail(thread, Problem.BLOCK_EXITED, flags, 0)
+    if not flags & PENDING:  # A copy's ticket is checked instead.
+        thread.owner.visits[thread.index // 32] = stamp_of(thread)
+    return 1
+
+
+@native
 def locate(thread: Thread, space: int, location: int, size: int, flags: int) -> int:
     """The host address for an access, or 0. It leaves the access described in the thread."""
     run = thread.run
     window = location & ~LOW_HALF
     if window == PARAMETER_WINDOW:
         space = PARAMETERS
-    elif space == GENERIC:
-        space = SHARED if window == SHARED_WINDOW else LOCAL if window == LOCAL_WINDOW else GLOBAL
+    elif space == GENERIC or (space == PARAMETERS and window):
+        space = CLUSTER if window == SHARED_WINDOW else LOCAL if window == LOCAL_WINDOW else GLOBAL
     if space != GLOBAL:
         location &= LOW_HALF
     thread.space = space
     thread.location = location
     thread.size = size
+    thread.owner = thread.block
+    if space in (SHARED, CLUSTER):
+        thread.space = SHARED
+        if location >> RANK_SHIFT and not visit(thread, space, flags):
+            return 0
+        space = SHARED
+        location = thread.location
     host = 0
     if space == LOCAL:
         if location + size <= thread.local_end:
@@ -69,10 +103,10 @@ def locate(thread: Thread, space: int, location: int, size: int, flags: int) -> 
         if location + size <= run.parameter_bytes:
             host = run.parameters + location
     elif space == SHARED:
-        thread.region = run.shared_region
+        thread.region = thread.owner.region
         validity = run.shared_validity + location
-        if holds(run.shared_region, location, size) and read_byte(validity) and read_byte(validity + size - 1):
-            host = run.shared + location
+        if holds(thread.region, location, size) and read_byte(validity) and read_byte(validity + size - 1):
+            host = thread.owner.shared + location
     else:
         slot = thread.pc.site % RECENT_REGIONS
         region = Region(run.recent_regions[slot])
@@ -97,7 +131,14 @@ def observe(thread: Thread, flags: int) -> int:
     if thread.space == LOCAL or thread.space == PARAMETERS:
         return 1
     thread.has_written |= flags & WRITES
-    return not thread.run.checks or thread.region.is_read_only or track(thread, flags)
+    if not thread.run.checks or thread.region.is_read_only:
+        return 1
+    if thread.run.is_asynchronous and thread.space == SHARED:
+        if not access_ordinarily(thread, flags):
+            return 0
+        if chunk_of(thread).write >= thread.run.first_ticket:
+            flags |= FILLED
+    return track(thread, flags)
 
 
 @native

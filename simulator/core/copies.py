@@ -44,7 +44,7 @@ def start_copy(thread: Thread, destination: int, source: int, size: int, source_
     copy_bytes(thread.data.address, copy.data.address, size)
     if not store(thread, SHARED, destination, size, WRITES | PENDING):
         return 0
-    fill_bytes(thread.run.shared + thread.location, GARBAGE, size)
+    fill_bytes(thread.block.shared + thread.location, GARBAGE, size)
     copy.destination = destination
     copy.size = size
     copy.group = thread.committed

@@ -14,6 +14,7 @@ def describe(fault: Fault, thread: Thread, problem: int, flags: int, other: int)
     fault.location = thread.location
     fault.size = thread.size
     fault.space = thread.space
+    fault.owner = thread.owner
     fault.flags = flags
     fault.other = other
 

@@ -1,47 +1,36 @@
 """Finding races: two accesses to a byte, one of them a write, that no synchronisation puts in order.
 
-Each word of memory has the stamps of its last accesses, and each thread has a clock that says which stamps it has seen.
-Fences order more here than on a GPU: whoever acquires one has seen all that any thread did before it. So a race can be
-missed in a kernel with fences, but none is made up.
+Each word of memory has the stamps of its last accesses.
 """
 
 from __future__ import annotations
 
-from ..native.structs import Words
 from ..native.subset import copy_bytes, native, read_byte
+from .clocks import follows, pass_on_fences, stamp_of
 from .faults import describe, fail
 from .state import (
-    ALL_LANES,
+    ALL_WRITTEN,
     BLOCK,
-    BLOCK_FENCE,
-    CLOCK_SIZE,
+    FILLED,
     FLAG_MASK,
     GRID,
-    GRID_FENCE,
     IN_ARRAY,
     INCOHERENT,
     LANDS,
-    LANES,
     PENDING,
     READS,
-    RELEASES,
     REPEATED,
     SHARED,
-    SITE_MASK,
-    SITE_SHIFT,
     SPLIT,
     STRONG,
-    THREAD_MASK,
-    THREAD_SHIFT,
     TIME_SHIFT,
     UNCHANGED,
-    WARPS,
     WRITES,
     Cell,
     Problem,
-    Run,
     Thread,
 )
+from .tickets import follows_wait, ticket_at, ticket_of
 
 
 @native
@@ -49,10 +38,7 @@ def has_seen(thread: Thread, stamp: int) -> bool:
     time = stamp >> TIME_SHIFT
     if time < thread.run.block_time:
         return thread.space == SHARED or time < thread.clock[GRID]
-    other = stamp >> THREAD_SHIFT & THREAD_MASK
-    if time < thread.clock[BLOCK] or other == thread.index or time < thread.clock[WARPS + other // 32]:
-        return True
-    return other // 32 == thread.index // 32 and time < thread.clock[LANES + other % 32]
+    return follows(thread, stamp)
 
 
 @native
@@ -68,12 +54,16 @@ def touch(thread: Thread, cell: Cell, flags: int, stamp: int) -> int:
         if write >> TIME_SHIFT < run.block_time:
             flags &= ~UNCHANGED
             is_users = read_byte(run.shared_validity + thread.location) == IN_ARRAY
-            if flags & READS and is_users and not run.suspicion.problem:
+            if flags & READS and is_users and not flags & FILLED and not run.suspicion.problem:
                 describe(run.suspicion, thread, Problem.UNINITIALISED, flags, 0)
         elif write & PENDING:
             if not flags & (PENDING | LANDS):
                 return fail(thread, Problem.COPY_IN_FLIGHT, flags, write)
             write = 0
+    elif write & PENDING:  # TMA stored it.
+        ticket = ticket_at(run, write >> TIME_SHIFT)
+        if ticket and not follows_wait(thread, ticket_of(run, ticket).waits[ALL_WRITTEN]):
+            return fail(thread, Problem.IN_FLIGHT, flags, ticket)
     if not flags & WRITES:
         if not write & REPEATED and conflicts(thread, flags, write):
             return fail(thread, Problem.RACE, flags, write)
@@ -103,13 +93,15 @@ def read_settled(thread: Thread, cells: Cell, stamp: int) -> bool:
     """A short cut for most reads: of whole words, written before the last barrier or else before the launch."""
     run = thread.run
     earliest = 0
+    unusual = SPLIT
     settled = run.launch_time << TIME_SHIFT
     if thread.space == SHARED:
         earliest = run.block_time << TIME_SHIFT
+        unusual |= PENDING
         settled = thread.clock[BLOCK] << TIME_SHIFT
     for word in range(thread.size // 4):
         cell = cells.nth(word)
-        if cell.write < earliest or cell.write >= settled or cell.write & (SPLIT | PENDING):
+        if cell.write < earliest or cell.write >= settled or cell.write & unusual:
             return False
         if cell.first_read < settled or has_seen(thread, cell.first_read):
             cell.first_read = stamp
@@ -122,8 +114,7 @@ def read_settled(thread: Thread, cells: Cell, stamp: int) -> bool:
 def track(thread: Thread, flags: int) -> int:
     """Check the thread's access against earlier ones, and record it."""
     region = thread.region
-    stamp = thread.run.now << TIME_SHIFT | thread.index << THREAD_SHIFT
-    stamp |= (thread.pc.site & SITE_MASK) << SITE_SHIFT | flags & FLAG_MASK
+    stamp = stamp_of(thread) | flags & FLAG_MASK
     offset = thread.location - (region.start & ~3)
     if (
         thread.size >= 4
@@ -146,53 +137,3 @@ def track(thread: Thread, flags: int) -> int:
     if flags & STRONG:
         pass_on_fences(thread, flags)
     return 1
-
-
-@native
-def pass_on_fences(thread: Thread, flags: int) -> None:
-    """A strong write releases the fences that its thread has passed, and a strong read acquires them."""
-    release = thread.run.releases.nth(thread.location // 4 % RELEASES)
-    if flags & READS:
-        thread.clock[BLOCK] = max(thread.clock[BLOCK], release.block_fence)
-        thread.clock[GRID] = max(thread.clock[GRID], release.grid_fence)
-    if flags & WRITES:
-        release.block_fence = max(release.block_fence, thread.clock[BLOCK_FENCE])
-        release.grid_fence = max(release.grid_fence, thread.clock[GRID_FENCE])
-
-
-@native
-def advance(run: Run) -> int:
-    run.now += 1
-    return run.now
-
-
-@native
-def fence(thread: Thread, spans_grid: int) -> None:
-    thread.clock[BLOCK_FENCE] = advance(thread.run)
-    if spans_grid:
-        thread.clock[GRID_FENCE] = thread.run.now
-
-
-@native
-def merge(clock: Words, other: Words, start: int) -> None:
-    for index in range(start, CLOCK_SIZE):
-        clock[index] = max(clock[index], other[index])
-
-
-@native
-def order_lanes(warp: Thread, group: int) -> None:
-    """After this, each of these lanes has seen what the others did and saw."""
-    merged = warp.run.merged
-    now = advance(warp.run)
-    for index in range(CLOCK_SIZE):
-        merged[index] = now if index < WARPS and group >> index & 1 else 0
-    start = LANES
-    if group == ALL_LANES:
-        start = WARPS
-        merged[WARPS + warp.index // 32] = now
-    for lane in range(32):
-        if group >> lane & 1:
-            merge(merged, warp.nth(lane).clock, start)
-    for lane in range(32):
-        if group >> lane & 1:
-            merge(warp.nth(lane).clock, merged, start)

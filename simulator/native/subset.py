@@ -1,8 +1,8 @@
 """Compile functions marked `@native` from a small subset of Python.
 
 Every value is a signed 64-bit word: a number, a truth value or a `Struct`. There are assignments, `if`, `while`,
-`for` over `range`, calls of other native functions, `min` and `max`. Global names are constants. Shifts need a count
-below 64, and `//` and `%` need operands that are not negative.
+`for` over `range`, `in` a tuple, calls of other native functions, `min` and `max`. Global names are constants. Shifts
+need a count below 64, and `//` and `%` need operands that are not negative.
 """
 
 from __future__ import annotations
@@ -195,6 +195,8 @@ class _Compiler:
             case ast.BinOp(left, operator, right):
                 a, b = self.value(left).name, self.value(right).name
                 return _Word(compute(f"{_OPERATORS[type(operator)]} i64 {a}, {b}"))
+            case ast.Compare(left, [ast.In()], [ast.Tuple(choices)]):
+                return self.value(ast.BoolOp(ast.Or(), [ast.Compare(left, [ast.Eq()], [each]) for each in choices]))
             case ast.Compare(left, [operator], [right]):
                 a, b = self.value(left).name, self.value(right).name
                 return _Word(compute(f"zext i1 {compute(f'icmp {_OPERATORS[type(operator)]} i64 {a}, {b}')} to i64"))

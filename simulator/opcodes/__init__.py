@@ -1,16 +1,35 @@
 """What each PTX instruction does. To add one, write a function under `@opcode` in the file of its kind."""
 
-from . import bits, comparison, control, conversion, floats, integers, matrices, memory, warp_matrices, warps
+from . import (
+    bits,
+    bulk_copies,
+    clusters,
+    comparison,
+    control,
+    conversion,
+    floats,
+    integers,
+    matrices,
+    mbarriers,
+    memory,
+    warp_matrices,
+    warpgroups,
+    warps,
+)
 
 __all__ = [
     "bits",
+    "bulk_copies",
+    "clusters",
     "comparison",
     "control",
     "conversion",
     "floats",
     "integers",
     "matrices",
+    "mbarriers",
     "memory",
     "warp_matrices",
+    "warpgroups",
     "warps",
 ]

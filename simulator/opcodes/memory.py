@@ -4,16 +4,21 @@ from __future__ import annotations
 
 from ...base.errors import FusileError
 from ..core.accesses import access, store
+from ..core.clocks import fence
 from ..core.copies import start_copy, wait_for_copies
-from ..core.races import fence
 from ..core.state import (
+    CLUSTER,
     GENERIC,
     GLOBAL,
     INCOHERENT,
     LOCAL,
     LOCAL_WINDOW,
     LOW_HALF,
+    PARAMETER_WINDOW,
+    PARAMETERS,
     PREDICATE_MARK,
+    RANK_MASK,
+    RANK_SHIFT,
     READS,
     SHARED,
     SHARED_WINDOW,
@@ -29,10 +34,18 @@ from .op import Op, integer_type
 from .table import opcode
 
 _TYPES = f"b8|u8|s8|{BITS}|{INTEGERS}|f32|f64"
-_SPACES = {"global": GLOBAL, "const": GLOBAL, "shared": SHARED, "shared::cta": SHARED, "local": LOCAL}
-_SPACE = "|".join([*_SPACES, "param", "param::entry", "param::func"])
-_WINDOWS = {SHARED: SHARED_WINDOW, LOCAL: LOCAL_WINDOW}
-_SCOPE = "cta|gpu|sys"
+_SPACES = {
+    "global": GLOBAL,
+    "const": GLOBAL,
+    "shared": SHARED,
+    "shared::cta": SHARED,
+    "shared::cluster": CLUSTER,
+    "local": LOCAL,
+}
+_SPACES |= dict.fromkeys(("param", "param::entry", "param::func"), PARAMETERS)
+_SPACE = "|".join(_SPACES)
+_WINDOWS = {SHARED: SHARED_WINDOW, CLUSTER: SHARED_WINDOW, LOCAL: LOCAL_WINDOW}
+_SCOPE = "cta|cluster|gpu|sys"
 _STRONG = "volatile|relaxed|acquire|release"
 # Hints to the caches, which change no result.
 _EVICTION = "L1::evict_normal|L1::evict_unchanged|L1::evict_first|L1::evict_last|L1::no_allocate? L2::cache_hint?"
@@ -40,7 +53,6 @@ _PREFETCH = "L2::64B|L2::128B|L2::256B?"
 
 
 def space_of(op: Op) -> int:
-    """A parameter's address is generic: a kernel's have a window of their own, and a call's are local."""
     return _SPACES.get(op.which(_SPACE), GENERIC)
 
 
@@ -50,10 +62,10 @@ def _lanes(op: Op) -> int:
 
 def _release(op: Op) -> None:
     if op.which("release|acq_rel"):
-        op.call(fence, op.thread, "cta" not in op)
+        op.call(fence, op.thread, not op.which("cta|cluster"))
 
 
-def _skip_cache_policy(op: Op) -> None:
+def skip_cache_policy(op: Op) -> None:
     if "L2::cache_hint" in op:
         op.read(len(op.shape) - 1, "u64")
 
@@ -71,16 +83,21 @@ def move(op: Op) -> Value | None:
 
 @opcode("cvta", f"to? {_SPACE} u64")
 def convert_address(op: Op) -> Value:
+    if space_of(op) == PARAMETERS:  # A kernel's have their window already, unless they went through 32 bits.
+        return (op.read(1) <= LOW_HALF).select(op.read(1) | PARAMETER_WINDOW, op.read(1))
     if window := _WINDOWS.get(space_of(op)):
         return op.read(1) & LOW_HALF | (0 if "to" in op else window)
     return op.read(1)
 
 
-@opcode("isspacep", "global|shared|shared::cta|local")
+@opcode("isspacep", "global|shared|shared::cta|shared::cluster|local")
 def is_in_space(op: Op) -> Value:
     window = op.read(1, "u64") & ~LOW_HALF
     if space_of(op) == GLOBAL:
         return ~window.equals(SHARED_WINDOW) & ~window.equals(LOCAL_WINDOW)
+    if space_of(op) == SHARED:
+        named = op.read(1, "u64") >> RANK_SHIFT & RANK_MASK
+        return window.equals(SHARED_WINDOW) & (named.equals(0) | named.equals(op.special("%cluster_ctarank") + 1))
     return window.equals(_WINDOWS[space_of(op)])
 
 
@@ -90,7 +107,7 @@ def is_in_space(op: Op) -> Value:
 def load(op: Op) -> None:
     type_, is_strong = integer_type(op.type), bool(op.which(_STRONG))
     size = int(type_[1:]) // 8
-    _skip_cache_policy(op)
+    skip_cache_policy(op)
     flags = READS | STRONG * is_strong | INCOHERENT * ("nc" in op)
     host = op.attempt(access, space_of(op), op.address(1), size * _lanes(op), flags)
     for lane in range(_lanes(op)):
@@ -106,7 +123,7 @@ def store_values(op: Op) -> None:
     size = values[0].width // 8
     for lane, value in enumerate(values):
         (op.field("data") + lane * size).store(value)
-    _skip_cache_policy(op)
+    skip_cache_policy(op)
     _release(op)
     op.attempt(store, space_of(op), op.address(0), size * len(values), WRITES | STRONG * is_strong)
     if is_strong:
@@ -136,7 +153,7 @@ def _update(op: Op, old: Value, operand: Value) -> Value:
     }[kind]()
 
 
-_ATOMIC = f"relaxed|acquire|release|acq_rel? {_SCOPE}? global|shared|shared::cta? L2::cache_hint?"
+_ATOMIC = f"relaxed|acquire|release|acq_rel? {_SCOPE}? global|shared|shared::cta|shared::cluster? L2::cache_hint?"
 _UPDATES = (
     "and|or|xor b32|b64",
     "add u32|s32|u64|f32|f64",
@@ -153,7 +170,7 @@ def atomic(op: Op) -> None:
     first = int(op.name == "atom")
     operands = [op.read(first + 1, part=lane) for lane in range(_lanes(op))]
     size = operands[0].width // 8
-    _skip_cache_policy(op)
+    skip_cache_policy(op)
     _release(op)
     host = op.attempt(access, space_of(op), op.address(first), size * len(operands), READS | WRITES | STRONG)
     for lane, operand in enumerate(operands):
@@ -171,7 +188,7 @@ def atomic(op: Op) -> None:
 @opcode("fence", f"acquire|release {_SCOPE}", sm=90)
 def order_accesses(op: Op) -> None:
     if "acquire" not in op:  # Every strong read acquires already.
-        op.call(fence, op.thread, "cta" not in op)
+        op.call(fence, op.thread, not op.which("cta|cluster"))
 
 
 @opcode("prefetch", "global|local? L1|L2|L2::evict_last|L2::evict_normal")
@@ -194,7 +211,7 @@ def copy_asynchronously(op: Op) -> None:
         # The translator marks an operand that is a predicate: it says to ignore the source.
         given = op.read(3, "u64")
         source_size = (given >> 32).equals(PREDICATE_MARK >> 32).select(given.to("u1").select(0, size), given.to("u32"))
-    _skip_cache_policy(op)
+    skip_cache_policy(op)
     op.attempt(start_copy, op.address(0), op.address(1), size, source_size)
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...base.errors import FusileError
-from ..core.state import AT_MEETING, Record, Run, Thread
+from ..core.state import AT_MEETING, FIRST_SPECIAL, SPECIAL_REGISTERS, Record, Run, Thread
 from ..native.code import Code
 from ..native.structs import WORD
 from ..native.subset import addresses
@@ -35,7 +35,7 @@ class Op:
         self.shape = shape
         self.roles: dict[int, str] = {}  # What each part must be: a "value", "register", "address" or "label".
         self.functions: list[Code] = []
-        self._symbol = symbol
+        self._symbol, self._has_waited = symbol, False
         self._begin(symbol)
 
     def _begin(self, symbol: str) -> None:
@@ -56,12 +56,19 @@ class Op:
 
     # Operands. A register has 64 bits, whatever its type.
 
-    def _part(self, operand: int, part: int, role: str) -> Value:
+    def _declare(self, operand: int, part: int, role: str) -> int:
         if not 0 <= operand < len(self.shape) or part >= self.shape[operand]:
             raise FusileError("it has too few operands")
         index = sum(self.shape[:operand]) + part
         self.roles[index] = role
-        return self.pc + (Record.SIZE + index * OPERAND_BYTES)
+        return Record.SIZE + index * OPERAND_BYTES
+
+    def _part(self, operand: int, part: int, role: str) -> Value:
+        return self.pc + self._declare(operand, part, role)
+
+    def operands(self, operand: int, role: str) -> Value:
+        """The address of an operand's parts, for native code that goes through them."""
+        return self.pc + min(self._declare(operand, part, role) for part in range(self.parts(operand) or 1))
 
     def _sum(self, part: Value) -> Value:
         return (self.registers + part.load()).load() + (part + WORD).load()
@@ -94,8 +101,14 @@ class Op:
         """The address of a field of this thread, or of another."""
         return (thread or self.thread) + Thread.FIELDS[name].offset
 
+    def run_field(self, name: str) -> Value:
+        return self.field("run").load() + Run.FIELDS[name].offset
+
+    def special(self, name: str) -> Value:
+        return self.register(FIRST_SPECIAL + SPECIAL_REGISTERS.index(name)).load()
+
     def count(self, name: str, amount: Number) -> None:
-        counter = self.field("run").load() + Run.FIELDS[name].offset
+        counter = self.run_field(name)
         counter.store(counter.load() + amount)
 
     def lane(self) -> Value:
@@ -114,6 +127,16 @@ class Op:
         result = self.call(function, self.thread, *arguments)
         self.when(result.equals(0), lambda: None)
         return result
+
+    def helper(self, body: Callable[[Value, Value, Value], None]) -> Value:
+        """The address of a function of three words, for native code to `invoke`."""
+        symbol = f"{self._symbol}.{len(self.functions)}"
+        outer = self.code, self.thread, self.registers, self.pc
+        self._begin(symbol)
+        body(self.thread, self.registers, self.pc)
+        self.code.do("ret void")
+        self.code, self.thread, self.registers, self.pc = outer
+        return self.thread.emit("u64", f"ptrtoint ptr @{symbol} to i64")
 
     # Control.
 
@@ -152,6 +175,7 @@ class Op:
         for name, value in {"manner": 0, "state": state, "finish": finish, **fields}.items():
             self.field(name).store(self.thread.like(value).to("u64"))
         self.pause(self.pc)
+        self._has_waited = True
         self._begin(symbol)
 
     def end(self) -> None:
@@ -159,7 +183,7 @@ class Op:
             raise FusileError("it has too many operands")
         if self._has_ended:
             return
-        if len(self.functions) > 1:
+        if self._has_waited:
             self.pause()  # No lane goes on until all have their results.
         else:
             self.jump(self.following())

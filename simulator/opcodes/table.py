@@ -23,6 +23,7 @@ Meaning = Callable[[Op], Value | None]
 class Form(NamedTuple):
     modifiers: str
     capability: int
+    only: str  # The targets that have it, if later ones do not.
     meaning: Meaning
 
     def unmatched(self, modifiers: list[str]) -> tuple[list[str], list[str]]:
@@ -40,15 +41,15 @@ class Form(NamedTuple):
 FORMS: dict[str, list[Form]] = defaultdict(list)
 
 
-def opcode(names: str, *modifiers: str, sm: int = 0) -> Callable[[Meaning], Meaning]:
-    """Give opcodes a meaning, from some capability on. A value that it returns goes to the first operand.
+def opcode(names: str, *modifiers: str, sm: int = 0, only: str = "") -> Callable[[Meaning], Meaning]:
+    """Give opcodes a meaning, from some capability on or `only` for some targets. What it returns is the first operand.
 
     Each of `modifiers` is one form: "rn|rz? ftz? f32" takes f32, at most one of rn and rz, and perhaps ftz.
     """
 
     def define(meaning: Meaning) -> Meaning:
         for name, form in itertools.product(names.split(), modifiers or [""]):
-            FORMS[name].append(Form(form, sm, meaning))
+            FORMS[name].append(Form(form, sm, only, meaning))
         return meaning
 
     return define
@@ -68,16 +69,16 @@ def form_of(opcode: str) -> Form:
     if extra:
         raise FusileError(f"the simulator lacks `{opcode}`: its `{name}` does not take .{extra[0]} here")
     if missing:
-        raise FusileError(
-            f"the simulator lacks `{opcode}`: its `{name}` also needs .{missing[0].replace('|', ' or .')}"
-        )
+        choices = missing[0].split("|")
+        needed = " or .".join(choices) if len(choices) < 32 else f"{choices[0]} to .{choices[-1]}"
+        raise FusileError(f"the simulator lacks `{opcode}`: its `{name}` also needs .{needed}")
     return form
 
 
 @dataclass
 class Handler:
     symbol: str
-    capability: int
+    form: Form
     roles: list[str]
     functions: list[Code]
     address: int = 0
@@ -98,7 +99,7 @@ def handler_for(opcode: str, shape: tuple[int, ...]) -> Handler:
         except FusileError as error:
             raise FusileError(f"the simulator cannot execute this `{opcode}`: {error}") from None
         roles = [role for _, role in sorted(op.roles.items())]
-        _handlers[opcode, shape] = Handler(symbol, form.capability, roles, op.functions)
+        _handlers[opcode, shape] = Handler(symbol, form, roles, op.functions)
     return _handlers[opcode, shape]
 
 

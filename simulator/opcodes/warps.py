@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..core.faults import fail
-from ..core.state import ALL_LANES, ORDERS_MEMORY, SAME_INSTRUCTION, TAKES_WHO_COMES, Problem, Run, Thread
+from ..core.state import ALL_LANES, ORDERS_MEMORY, SAME_INSTRUCTION, TAKES_WHO_COMES, Problem, Thread
 from ..native.values import Value
 from .bits import LOGIC
 from .op import Op
@@ -52,7 +52,7 @@ def shuffle(op: Op) -> None:
     source = sources[op.which("|".join(sources))]
     is_in_range = source >= bound if "up" in op else source <= bound
     source = is_in_range.select(source, lane).to("u64")
-    checks = (op.field("run").load() + Run.FIELDS["checks"].offset).load()
+    checks = op.run_field("checks").load()
     require_lanes(op, checks << source)
     op.write(op.field("offer", op.thread_of(source)).load("u32"))
     if op.parts(0) == 2:

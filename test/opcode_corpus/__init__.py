@@ -7,10 +7,10 @@ import numpy as np
 
 from fusile import DeviceContext, Tensor
 
-from . import floats, integers, memory, warps
+from . import floats, hopper, integers, memory, warps
 from .case import CASES, THREADS
 
-__all__ = ["CASES", "differences", "floats", "integers", "memory", "run_case", "run_corpus", "warps"]
+__all__ = ["CASES", "differences", "floats", "hopper", "integers", "memory", "run_case", "run_corpus", "warps"]
 
 
 def run_case(case, context):
@@ -25,7 +25,7 @@ def run_case(case, context):
 
 def run_corpus(device, capability=90):
     with DeviceContext(device) as context:
-        return {name: run_case(case, context) for name, case in CASES.items() if case.capability <= capability}
+        return {name: run_case(case, context) for name, case in CASES.items() if case.runs_on(capability)}
 
 
 def differences(results, reference):

@@ -49,13 +49,21 @@ class Case:
     rtol: float = 0.0
     atol: float = 0.0
     values: dict[int, Callable] = field(default_factory=dict)  # For some inputs, a function of a generator and a size.
+    is_specific: bool = False  # Whether later GPUs lack it.
 
     def __post_init__(self):
         assert self.name not in CASES, self.name
         CASES[self.name] = self
 
+    @property
+    def target(self):
+        return f"sm_{self.capability}{'a' * self.is_specific}"
+
+    def runs_on(self, capability):
+        return self.capability == capability if self.is_specific else self.capability <= capability
+
     def header(self):
-        return f".version {8.4 if self.capability <= 90 else 8.7}\n.target sm_{self.capability}\n.address_size 64\n"
+        return f".version {8.4 if self.capability <= 90 else 8.7}\n.target {self.target}\n.address_size 64\n"
 
     def entry(self, name):
         lines = [f".reg .{_register(type_)} %y{index};" for index, type_ in enumerate(self.outputs)]

@@ -14,9 +14,9 @@ def nvcc(tmp_path_factory):
     """The PTX of a file in foreign/."""
 
     @cache
-    def compile_to_ptx(name, flag="-lineinfo"):
+    def compile_to_ptx(name, flag="-lineinfo", target="sm_80"):
         source, output = Path(__file__).with_name("foreign") / name, tmp_path_factory.mktemp("nvcc") / "out.ptx"
-        subprocess.run([tool("nvcc"), "-arch=sm_80", "-ptx", flag, source, "-o", output], check=True)
+        subprocess.run([tool("nvcc"), f"-arch={target}", "-ptx", flag, source, "-o", output], check=True)
         return output.read_text()
 
     return compile_to_ptx

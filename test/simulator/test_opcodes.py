@@ -15,25 +15,24 @@ RECORDINGS = [np.load(path) for path in sorted(Path(__file__).with_name("recorde
 FAMILIES = sorted({re.match(r"\w+", name)[0] for name in CASES})
 
 
-@pytest.fixture(scope="module")
-def context():
-    return DeviceContext(Simulator("sm_100"))
+def context_for(case):
+    return DeviceContext(Simulator(case.target if case.is_specific else "sm_100"))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_family(family, context):
+def test_family(family):
     cases = {name: case for name, case in CASES.items() if re.match(r"\w+", name)[0] == family}
-    results = {name: run_case(case, context) for name, case in cases.items()}
+    results = {name: run_case(case, context_for(case)) for name, case in cases.items()}
     assert differences(results, {name: case.expected_bits() for name, case in cases.items()}) == []
     for recording in RECORDINGS:
         assert differences(results, recording) == []
 
 
-@pytest.mark.parametrize("capability", sorted({case.capability for case in CASES.values()}))
-def test_ptxas_takes_the_corpus(capability):
-    cases = [case for case in CASES.values() if case.capability == capability]
+@pytest.mark.parametrize("target", sorted({case.target for case in CASES.values()}))
+def test_ptxas_takes_the_corpus(target):
+    cases = [case for case in CASES.values() if case.target == target]
     ptx = cases[0].header() + "".join(case.entry(f"case{index}") for index, case in enumerate(cases))
-    assert assemble(ptx, f"sm_{capability}").cubin
+    assert assemble(ptx, target).cubin
 
 
 def test_one_wrong_bit_is_a_difference():
@@ -46,6 +45,13 @@ def test_one_wrong_bit_is_a_difference():
 
 def test_the_corpus_and_the_manual_have_every_opcode():
     used = set(re.findall(r"[;:\n]\s*(?:@\S+ )?([a-z]\w*)", "".join(case.entry("run") for case in CASES.values())))
-    assert set(opcode_names()) - used == {"brkpt", "call", "exit", "trap", "wmma"}  # The other tests have these.
+    assert set(opcode_names()) - used == {
+        "brkpt",
+        "call",
+        "exit",
+        "setmaxnreg",
+        "trap",
+        "wmma",
+    }  # Other tests have these.
     manual = (Path(__file__).parents[2] / "docs" / "simulator.md").read_text()
     assert set(opcode_names()) <= set(re.findall(r"`(\w+)", manual))
