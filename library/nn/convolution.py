@@ -100,7 +100,9 @@ class Convolution:
         slides = zip(position, tap, self.strides, self.dilations, self.padding, strict=True)
         at = [place * stride + step * gap - before for place, step, stride, gap, (before, _) in slides]
         for place, size, (before, after) in zip(at, self.x.shape[2:], self.padding, strict=True):
-            wanted = wanted & (place >= 0 if before else True) & (place < size if after else True)
+            for is_inside in (place >= 0 if before else True, place < size if after else True):
+                # A load that is proved to lie outside must not be traced at all.
+                wanted = False if wanted is False or is_inside is False else wanted & is_inside
         return self.x[(image, channel, *at)] if wanted else lang.cast(0, self.x.dtype)
 
 

@@ -8,10 +8,12 @@ takes a block of strips and one panel. It sums a slice of runs at a time in scra
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ...frontend.lang import api as lang
+from ...ir.expr import Dim, estimate
 from .convolution import Convolution
 from .strips import RegisterTile, Split, Stream, width_from
 
@@ -21,6 +23,8 @@ _LONGEST_SLICE = 256
 _FEWEST_STRIPS = 17
 _MOST_STRIPS = 64
 _L2_SHARE = 4
+# A padded copy is made if an image of it has few positions, or not many more than the windows read.
+_FEW_POSITIONS, _MOST_STORED_PER_READ = 1 << 18, 16
 
 
 def convolve_directly(conv: Convolution, weights: lang.Input) -> None:
@@ -48,13 +52,15 @@ def convolve_directly(conv: Convolution, weights: lang.Input) -> None:
 
 def _without_padding(conv: Convolution) -> Convolution:
     """The same convolution of a padded and widened copy, unless the inner loop can take the input as it is."""
-    if conv.x.dtype is conv.sum_type and not any(map(any, conv.padding)):
-        return conv
     images, channels, *space = conv.x.type.shape
-    shape: Any = [images, channels, *(size + sum(pads) for size, pads in zip(space, conv.padding, strict=True))]
+    none = [(0, 0)] * len(space)
+    copied, tested = (none, conv.padding) if _has_vast_padding(conv) else (conv.padding, none)
+    if conv.x.dtype is conv.sum_type and not any(map(any, copied)):
+        return conv
+    shape: Any = [images, channels, *_padded(space, copied)]
     block = conv.run if conv.along_channels else 1
     padded = lang.scratch(conv.sum_type, shape, lang.Layout.blocked(shape, 1, block) if block > 1 else None)
-    plain = replace(conv, strides=[1] * len(space))
+    plain = replace(conv, strides=[1] * len(space), padding=copied)
 
     def copy(index: tuple[Any, ...]) -> None:
         image, number, *position, within = index
@@ -62,7 +68,18 @@ def _without_padding(conv: Convolution) -> Convolution:
         padded[(image, channel, *position)] = plain.under(image, channel, position, [0] * len(space))
 
     lang.foreach([padded.shape[0], padded.shape[1] // block, *padded.shape[2:], block], copy)
-    return replace(conv, x=padded, padding=[(0, 0)] * len(space))
+    return replace(conv, x=padded, padding=tested)
+
+
+def _has_vast_padding(conv: Convolution) -> bool:
+    """Whether long strides or dilations step over nearly all of it, so that testing each place beats storing it."""
+    space, reads = conv.x.type.shape[2:], (*conv.out.type.shape[2:], *conv.weights.type.shape[2:])
+    stored, given, read = (math.prod(map(estimate, each)) for each in (_padded(space, conv.padding), space, reads))
+    return stored > max(_FEW_POSITIONS, _MOST_STORED_PER_READ * (given + read))
+
+
+def _padded(space: Sequence[Dim], padding: Sequence[Sequence[int]]) -> list[Dim]:
+    return [size + sum(pads) for size, pads in zip(space, padding, strict=True)]
 
 
 @dataclass(frozen=True)

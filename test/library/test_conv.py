@@ -123,3 +123,18 @@ def test_the_thread_count_changes_no_bit():
 def test_mistakes(x, filters, options, message):
     with pytest.raises(FusileError, match=f"test_conv.py:.*conv: .*{message}"):
         graph_of(lambda x, w: ops.conv(x, w, **options), random_array(x), random_array(filters))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape"), [(DType.float32, [2, 16, 4, 5]), (DType.float16, ["n", 16, "h", "w"])], ids=["plain", "widened"]
+)
+def test_padding_that_the_window_steps_over_takes_no_memory(dtype, shape):
+    x, weights, far = random_array((2, 16, 4, 5), dtype), random_array((9, 16, 1, 3), dtype, seed=1), 10**6
+    result = run(lambda x: ops.conv(x, weights, padding=far, strides=(far, 1), dilations=(1, far)), x, shapes=[shape])
+    check(result, x, weights, 1e-3 if dtype is DType.float16 else 1e-6, padding=5, strides=(5, 1), dilations=(1, 5))
+
+
+def test_taps_that_always_fall_in_the_padding():
+    x, weights = random_array((2, 16, 1, 9)), random_array((16, 1, 3, 3), seed=1)
+    options = {"padding": [(3, 1), (3, 1)], "strides": 3, "groups": 16}
+    check(run(lambda x: ops.conv(x, weights, **options), x), x, weights, **options)
