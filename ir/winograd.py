@@ -8,6 +8,7 @@ makes an `m` by `m` tile from `(m + 2) ** 2` products, in place of `9 * m ** 2`.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -29,6 +30,11 @@ Fma = Callable[[Any, Any, Any], Any]
 @dataclass(frozen=True)
 class Winograd:
     size: int  # Of a tile of the output.
+
+    @staticmethod
+    def with_points(count: int) -> Winograd:
+        """The method that takes so many products for a tile."""
+        return Winograd(math.isqrt(count) - TAPS + 1)
 
     @property
     def span(self) -> int:

@@ -12,11 +12,13 @@ from xdsl.ir import Operation, SSAValue
 from ...base.dtypes import DType
 from ...ir import graph
 from ...ir.attributes import scalar_of, type_of
-from ...ir.expr import Atom, Call, Dim, Expr, Symbol, leaves, minimum, product
+from ...ir.constants import static_shape
+from ...ir.expr import Atom, Call, Dim, Expr, Symbol, ceildiv, leaves, minimum, product
 from ...ir.index_map import parameter
 from ...ir.scalar_table import primitive_of
 from ...ir.symbols import solve_symbols
 from ...ir.types import TensorType
+from ...ir.winograd import Winograd
 from ...passes.graph.weights import Weights
 from ..artifact import Work
 
@@ -72,6 +74,8 @@ def _needs(op: Operation, used: dict[SSAValue, Dim]) -> Iterable[tuple[SSAValue,
             return [(op.source, minimum(used[op.result], _positions_told_apart(op)))]
         case graph.MapOp() | graph.GatherOp() | graph.ConcatOp():
             return [(operand, used[op.result]) for operand in op.operands]
+        case graph.ConvOp() if op.winograd is not None:
+            return [(x, type_of(x).size) for x in (op.source, op.winograd)]
         case graph.AttentionOp():
             rows = [(x, op.least_work[1] * type_of(x).shape[-1]) for x in (op.keys, op.values)]
             return [*rows, *((x, type_of(x).size) for x in (op.queries, *op.extras))]
@@ -96,6 +100,10 @@ def _positions_told_apart(view: graph.ViewOp) -> Dim:
 
 def _flops(op: Operation, used: dict[SSAValue, Dim]) -> Dim:
     match op:
+        case graph.ConvOp() if op.winograd is not None:
+            filters, (images, _, *space) = type_of(op.winograd), op.type.shape
+            tile = Winograd.with_points(static_shape(filters)[0]).size
+            return 2 * filters.size * images * product(ceildiv(size, tile) for size in space)
         case graph.ProductOp() if op.type.dtype.is_float:
             return 2 * op.type.size * op.depth
         case graph.AttentionOp():

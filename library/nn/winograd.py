@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...frontend.lang import api as lang
+from ...ir.constants import static_shape
 from ...ir.graph import conv_type
 from ...ir.winograd import TAPS, Winograd
 from .convolution import Convolution
@@ -41,7 +42,7 @@ def winograd_conv(
 ) -> None:
     """The kernel behind a `graph.conv` that also has its weights as transformed `filters`."""
     conv = Convolution(out, x, weights, strides, dilations, padding, groups)
-    plan = _Plan.of(conv, Winograd(math.isqrt(filters.shape[0]) - TAPS + 1))
+    plan = _Plan.of(conv, Winograd.with_points(static_shape(filters.type)[0]))
     conv.prefer_blocks(out, x)
     filters.pack(plan.panels)
     # Tasks that share a block each transform its inputs, so the bands are cut only to give every thread some.

@@ -1,6 +1,7 @@
 """A model's arithmetic and traffic, against counts made on paper."""
 
 import numpy as np
+import pytest
 
 from fusile import BufferType, DType, Graph, TensorType, lang, ops
 from fusile.engine.timing.formulas import value_of, values_of
@@ -28,6 +29,14 @@ def test_a_matmul_with_its_epilogue_at_symbolic_sizes():
     weights = 4 * (20 * 30 + 30)  # The panels' padding is no part of the work.
     assert counts == [(2 * 21 * 20 * 30 + 2 * 21 * 30, 4 * (21 * 20 + 21 * 30) + weights, weights)]
     assert [values_of(shape, [(3, 7, 20)]) for shape in work.shapes.split(" @ ")] == [[3, 7, 20], [20, 30]]
+
+
+@pytest.mark.cpu_only
+def test_winograds_method_counts_its_own_products_and_filters():
+    w, shape = np.ones((64, 32, 3, 3), np.float32), (2, 32, 30, 41)
+    counts, _ = counted(lambda x: ops.conv(x, w, padding=1), [TensorType(F32, ["n", 32, "h", "w"])], shape)
+    tiles, filters = 2 * 8 * 11, 36 * 32 * 64
+    assert counts[-1] == (2 * tiles * filters, 4 * (2 * (32 + 64) * 30 * 41 + filters), 4 * filters)
 
 
 def test_causal_attention_counts_only_the_scores_that_it_keeps():
