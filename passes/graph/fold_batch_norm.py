@@ -78,7 +78,8 @@ def _fold(conv: graph.ConvOp, maker: ConstantMaker) -> None:
     assert isinstance(source, graph.ConstantOp)
     if isinstance(unscaled := source.data.data.deferred_elements(source.type), Deferred):  # Other graphs may share it.
         scaled = Deferred("scale channels", dtype.numpy, weights.shape, _scaled, [unscaled, scale])
-    conv.operands[1] = insert_before(conv, maker.make(scaled, type_of(conv.weights), "scaled"))
+    # Any transform for Winograd's method is of the old filters, so it goes too.
+    conv.operands = [conv.source, insert_before(conv, maker.make(scaled, type_of(conv.weights), "scaled"))]
     biases = insert_before(last, maker.make(bias, TensorType(dtype, bias.shape), "shifted"))
     spread = graph.ViewOp.make([biases], conv.result_types, map=IndexMap(conv.type.rank, (parameter(1).expr,)))
     add = new_map([conv.result, insert_before(last, spread)], conv.type, lambda _, pair: pair[0] + pair[1])

@@ -21,7 +21,12 @@ from fusile.passes.graph.use_winograd import UseWinograd
 from support import assert_same, graph_of, load, outputs, random_array, run
 
 pytestmark = pytest.mark.cpu_only
-TOLERANCE = 4e-6  # As in docs/numerics.md.
+TOLERANCE = 4e-6  # For random filters and inputs, as in docs/numerics.md.
+
+
+def worst_case(channels):
+    """A product is rounded once for each channel that is added to it, and at most 16 times by the transforms."""
+    return 1e-5 * (channels + 16)
 
 
 def points_of(source, target=None):
@@ -38,10 +43,10 @@ def any_tile(request, monkeypatch):
     monkeypatch.setattr("fusile.passes.graph.use_winograd._fastest", lambda *_: Winograd(request.param))
 
 
-def allowed_error(x, weights, padding):
+def allowed_error(x, weights, padding, tolerance=TOLERANCE):
     pads = [np.broadcast_to(each, 2) + 2 for each in ([padding] * 2 if isinstance(padding, int) else padding)]
     largest = sliding_window_view(np.pad(abs(x), [(0, 0), (0, 0), *pads]), (7, 7), axis=(2, 3)).max((4, 5))
-    return TOLERANCE * np.einsum("nchw,oc->nohw", largest.astype(np.float64), abs(weights).sum((2, 3)))
+    return tolerance * np.einsum("nchw,oc->nohw", largest.astype(np.float64), abs(weights).sum((2, 3)))
 
 
 def check_tolerance(actual, x, weights, padding):
@@ -75,6 +80,39 @@ def test_any_size_from_one_model(any_tile, channels, padding):
         x = random_array((batch, channels[1], height, width))
         for values in (x, abs(x) + 3, x**9):
             check_tolerance(*outputs(model, values), values, weights, padding)
+
+
+def test_a_static_image_that_one_tile_covers(any_tile):
+    x, weights = random_array((8, 130, 2, 4)), random_array((16, 130, 3, 3), seed=1)
+    check_tolerance(run(lambda x: ops.conv(x, weights, padding=1), x), x, weights, 1)
+
+
+def test_equal_channels_with_one_tap_stay_within_the_worst_case(any_tile):
+    channels, rng = 32, np.random.default_rng(0)
+    image = rng.choice([-1, 1], (40, 40)) * rng.uniform(1, 1.02, (40, 40))
+    x = np.tile(image, (1, channels, 1, 1)).astype(np.float32)
+    weights = np.tile(np.diag(rng.uniform(1, 2, 9)).reshape(9, 1, 3, 3), (1, channels, 1, 1)).astype(np.float32)
+    error = abs(run(lambda x: ops.conv(x, weights), x) - reference(x, weights))
+    assert (error <= allowed_error(x, weights, 0, worst_case(channels))).all()
+
+
+@pytest.mark.parametrize("size", TILE_SIZES)
+def test_the_worst_case_follows_from_the_transforms(size):
+    method, fma = Winograd(size), lambda a, b, c: a * b + c
+    inputs, sums = (
+        np.array(f(list(np.eye(method.span)), fma)) for f in (method.transform_inputs, method.transform_sums)
+    )
+    growth = (abs(sums) @ (abs(method.filter_transform) * abs(inputs).sum(1, keepdims=True))).max() ** 2
+    assert growth * 2.0**-24 <= worst_case(1) - worst_case(0)
+
+
+def test_a_batch_norm_that_is_folded_later_reaches_the_transformed_filters():
+    x, weights, scale = random_array((1, 32, 24, 24)), random_array((32, 32, 3, 3), seed=1), random_array((32, 1, 1))
+    source = graph_of(lambda x: ops.conv(x, weights) * scale + scale, x)
+    assert points_of(source) == 36
+    model = load(source, pipeline=default_pipeline().insert_before("fold-batch-norm", UseWinograd()))
+    error = abs(outputs(model, x)[0] - (reference(x, weights) * scale + scale))
+    assert (error <= allowed_error(x, weights, 0) * abs(scale)).all()
 
 
 def test_non_finite_values_reach_only_their_windows(any_tile):
