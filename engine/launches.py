@@ -13,6 +13,7 @@ import numpy as np
 from ..base.dtypes import DType
 from ..base.errors import FusileError
 from ..runtime.gpu.driver import Dim3
+from ..runtime.gpu.exchange import adopted
 from ..runtime.gpu.gpu import Gpu
 from ..runtime.gpu.launch import Launcher, block_of, grid_of
 from ..runtime.gpu.memory import Memory
@@ -177,7 +178,7 @@ class _CompiledKernel:
 def _on_stream(value: Any, name: str, is_written: bool, stream: Stream) -> GpuTensor:
     """A tensor that the stream's next work can use."""
     try:
-        tensor = as_tensor(value)
+        tensor = adopted(as_tensor(value), stream.gpu.device)
         if not isinstance(tensor, GpuTensor) or tensor._gpu is not stream.gpu:
             raise FusileError(wrong_device(tensor, stream.gpu.device))
         if is_written and not tensor._is_writable:
