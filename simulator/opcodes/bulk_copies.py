@@ -13,7 +13,8 @@ from ..core.bulk_copies import (
     wait_for_bulk,
 )
 from ..core.clocks import fence_proxy
-from ..core.state import CLUSTER, GLOBAL, LOW_HALF, SHARED, Transfer
+from ..core.hopper_state import Transfer
+from ..core.state import CLUSTER, GLOBAL, LOW_HALF, SHARED
 from ..native.structs import WORD
 from .memory import skip_cache_policy
 from .op import Op
