@@ -50,6 +50,13 @@ GPU_ALIGNMENT = 16
 # How many of a GPU's threads can have scratch memory of their own at a time.
 GPU_SCRATCH_THREADS = 2048
 
+# Of every GPU from sm_90 on.
+WARPGROUP_SIZE = 4 * WARP_SIZE
+MAX_CLUSTER = 8
+MAX_BARRIER_COUNT = 2**20 - 1  # Of an mbarrier's arrivals, and of the bytes that it waits for.
+# The time to verify a schedule grows with the cube of its depth.
+MAX_PIPELINE_DEPTH = 8
+
 # Of ONNX subgraphs and function calls. Each level takes a dozen of Python's thousand frames.
 MAX_ONNX_NESTING = 40
 # With functions inlined: a few lines of them can stand for any number of nodes.

@@ -14,6 +14,7 @@ from ..base.dtypes import DType
 from ..base.target import Target
 from ..codegen.escape_trial import check_escapes
 from ..codegen.gpu.launches import DeviceModule, type_for
+from ..codegen.gpu.tensor_maps import TensorMap, tensor_maps_in
 from ..codegen.machine import MachineCode
 from ..frontend.lang.gpu import Kernel, launch
 from ..frontend.lang.lists import TensorTable
@@ -47,7 +48,7 @@ class Argument:
 
 @dataclass(frozen=True)
 class CompiledKernel:
-    """The entry takes each argument in turn, and last `shared_mem_bytes`. All sizes are i64s.
+    """The entry takes each argument in turn, then `shared_mem_bytes`, and last the tensor maps. All sizes are i64s.
 
     A tensor is its address and then its sizes. A list is the address of a table and then its length; the table has a
     row of i64s for each tensor, with its address and its sizes. A number is its value.
@@ -55,6 +56,8 @@ class CompiledKernel:
 
     ptx: str
     name: str
+    cluster: int
+    tensor_maps: Sequence[tuple[int, TensorMap]]  # Each with the position of its tensor among the arguments.
     _sizes: Sequence[Expr]
     _shared_bytes: Dim
 
@@ -64,7 +67,10 @@ class CompiledKernel:
 
     def shared_bytes(self, sizes: Sequence[int]) -> int:
         """The dynamic shared memory to launch with, given the sizes among the parameters, `shared_mem_bytes` too."""
-        return int(evaluate(self._shared_bytes, {x.atom: n for x, n in zip(self._sizes, sizes, strict=True)}))  # type: ignore[misc]
+        return self.value_of(self._shared_bytes, sizes)
+
+    def value_of(self, dim: Dim, sizes: Sequence[int]) -> int:
+        return int(evaluate(dim, {x.atom: n for x, n in zip(self._sizes, sizes, strict=True)}))  # type: ignore[misc]
 
 
 def compile_kernel(
@@ -83,14 +89,14 @@ def compile_kernel(
     keys: list[Any] = []
     for value, own_sizes in zip(function.block.args, sizes, strict=True):
         keys += [value, *(size.atom for size in own_sizes)]
-    device = DeviceModule(target)
-    entry = device.add_entry(function.title.data, grid, {key: type_for(key) for key in (*keys, _SHARED_BYTES.atom)})
+    device, maps = DeviceModule(target), tensor_maps_in(grid)
+    keys += [_SHARED_BYTES.atom, *maps]
+    entry = device.add_entry(function.title.data, grid, {key: type_for(key) for key in keys})
     entry.values |= {size.atom: entry.register(f"nctaid.{axis}") for size, axis in zip(_GRID, "xyz", strict=True)}
     entry.emit_body([op for op in function.block.ops if op is not grid])
     all_sizes = [*(size for own_sizes in sizes for size in own_sizes), _SHARED_BYTES]
-    return CompiledKernel(
-        MachineCode(device.llvm, target).assembly(), device.entry_names[0], all_sizes, entry.shared.dynamic_bytes
-    )
+    ptx, placed = MachineCode(device.llvm, target).assembly(), [(function.block.args.index(x.ref), x) for x in maps]
+    return CompiledKernel(ptx, device.entry_names[0], entry.cluster, placed, all_sizes, entry.shared.dynamic_bytes)
 
 
 def _type_of(argument: Argument, name: str) -> TensorType:

@@ -12,13 +12,13 @@ import numpy as np
 
 from ..base.dtypes import DType
 from ..base.errors import FusileError
+from ..base.tensor_maps import TENSOR_MAP_BYTES
 from ..runtime.gpu.driver import Dim3
-from ..runtime.gpu.exchange import adopted
 from ..runtime.gpu.gpu import Gpu
 from ..runtime.gpu.launch import Launcher, block_of, grid_of
 from ..runtime.gpu.memory import Memory
 from ..runtime.gpu.streams import Stream
-from ..runtime.gpu.tensor_maps import TensorMap
+from ..runtime.gpu.tensor_maps import TensorMap, tensor_map
 from ..runtime.gpu.tensors import GpuTensor
 from .model_inputs import as_tensor, wrong_device
 
@@ -85,7 +85,16 @@ class _Variant:
         self.fixed_shared_bytes, self.shared_bytes = compiled.fixed_shared_bytes, compiled.shared_bytes
         formats = [each for signature in signatures for each in _formats(signature)] + ["q"]
         self.size_positions = [position for position, each in enumerate(formats) if each == "q"]
+        formats += [f"{TENSOR_MAP_BYTES}s"] * len(compiled.tensor_maps)
         self.launcher = Launcher(gpu, compiled.ptx, compiled.name, [each.lstrip("=") for each in formats])
+        self.compiled, self.is_plain = compiled, compiled.cluster == 1 and not compiled.tensor_maps
+
+    def tensor_maps(self, arguments: Sequence[Any], values: Sequence[Any]) -> list[bytes]:
+        sizes, encoded = [values[position] for position in self.size_positions], list[bytes]()
+        for position, wanted in self.compiled.tensor_maps:
+            shape = [self.compiled.value_of(dim, sizes) for dim in wanted.shape]
+            encoded.append(tensor_map(arguments[position], wanted.box, wanted.swizzle, shape).encoded)
+        return encoded
 
 
 def _check_kind(declared: Any, kind: str) -> None:
@@ -124,7 +133,7 @@ class _CompiledKernel:
         if 0 in grid:
             return
         gpu, signatures, values = on.gpu, [], []
-        alive: list[object] = []  # What is made here must not be released before the launch.
+        made: dict[int, object] = {}  # By position. What is made here must not be released before the launch.
         for position, argument in enumerate(arguments):
             if type(argument) is GpuTensor and argument._gpu is gpu and argument._writable:
                 memory = argument._block
@@ -133,7 +142,7 @@ class _CompiledKernel:
                 signatures.append(argument._signature)
                 values += argument._words
             else:
-                signature, words = self._described(argument, position, on, alive)
+                signature, words = self._described(argument, position, on, made)
                 signatures.append(signature)
                 values += words
         values.append(shared)
@@ -143,12 +152,18 @@ class _CompiledKernel:
             variant = self._variants[key] = _Variant(self._kernel(), signatures, parameters, block, gpu)
         if (needed := variant.fixed_shared_bytes) is None:
             needed = variant.shared_bytes([values[position] for position in variant.size_positions])
+        if not variant.is_plain:
+            if grid[0] % (size := variant.compiled.cluster):
+                raise FusileError(f"the grid has {grid[0]} blocks along x, which do not make whole clusters of {size}")
+            values += variant.tensor_maps([*map(made.get, range(len(arguments)), arguments)], values)
         try:
             variant.launcher.launch(values, grid, block, needed, on)
         except struct.error:
             raise FusileError("an integer does not fit in int64; give a NumPy scalar such as np.uint64") from None
 
-    def _described(self, value: Any, position: int, on: Stream, alive: list[object]) -> tuple[Signature, Sequence[Any]]:
+    def _described(
+        self, value: Any, position: int, on: Stream, made: dict[int, object]
+    ) -> tuple[Signature, Sequence[Any]]:
         """An argument's signature, and the values of its parameters."""
         if type(value) is int or type(value) is float:
             return _INTEGER if type(value) is int else _FLOAT, (value,)
@@ -159,7 +174,7 @@ class _CompiledKernel:
                 raise FusileError(f"{name!r}: a kernel cannot take a {type(value).__name__}")
             return _NUMPY_NUMBERS[number.dtype], (number.tobytes(),)
         if not isinstance(value, list | tuple):
-            alive.append(tensor := _on_stream(value, repr(name), is_written, on))
+            made[position] = tensor = _on_stream(value, repr(name), is_written, on)
             return tensor._signature, tensor._words
         tensors = [_on_stream(each, f"{name}[{number}]", is_written, on) for number, each in enumerate(value)]
         if len({each._signature for each in tensors}) != 1:
@@ -171,14 +186,14 @@ class _CompiledKernel:
             table = on.gpu.upload(np.array(rows, np.int64), on)
             self._tables[position] = (on.gpu, rows), table
         table.block.read_on(on)
-        alive += [tensors, table]
+        made[position] = tensors, table
         return ("list", *tensors[0]._signature[1:]), (table.block.address, len(tensors))
 
 
 def _on_stream(value: Any, name: str, is_written: bool, stream: Stream) -> GpuTensor:
     """A tensor that the stream's next work can use."""
     try:
-        tensor = adopted(as_tensor(value), stream.gpu.device)
+        tensor = as_tensor(value)
         if not isinstance(tensor, GpuTensor) or tensor._gpu is not stream.gpu:
             raise FusileError(wrong_device(tensor, stream.gpu.device))
         if is_written and not tensor._is_writable:

@@ -81,17 +81,21 @@ def copy_of(block: Block, values: dict[SSAValue, SSAValue]) -> Block:
     copy = Block(arg_types=block.arg_types)
     values.update(zip(block.args, copy.args, strict=True))
     for op in block.ops:
-        twin = op.create(
-            operands=[values.get(operand, operand) for operand in op.operands],
-            result_types=op.result_types,
-            properties=op.properties,
-            attributes=op.attributes,
-            location=op.location,
-            regions=[Region([copy_of(inner, values) for inner in region.blocks]) for region in op.regions],
-        )
-        values.update(zip(op.results, twin.results, strict=True))
-        copy.add_op(twin)
+        copy.add_op(copy_of_op(op, values))
     return copy
+
+
+def copy_of_op(op: Operation, values: dict[SSAValue, SSAValue]) -> Operation:
+    twin = op.create(
+        operands=[values.get(operand, operand) for operand in op.operands],
+        result_types=op.result_types,
+        properties=op.properties,
+        attributes=op.attributes,
+        location=op.location,
+        regions=[Region([copy_of(inner, values) for inner in region.blocks]) for region in op.regions],
+    )
+    values.update(zip(op.results, twin.results, strict=True))
+    return twin
 
 
 def inline_body(op: Operation, into: Block, arguments: Sequence[SSAValue]) -> None:

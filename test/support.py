@@ -21,6 +21,11 @@ def gpu():
     return Simulator() if isinstance(DEVICE, CPU) else DEVICE
 
 
+def hopper():
+    """A device for sm_90a: the simulator, or with `--device cuda --target sm_90a` real hardware."""
+    return DEVICE if getattr(DEVICE, "target", None) == "sm_90a" else Simulator("sm_90a")
+
+
 def load(source, *, target=None, device=None, threads=2, checked=False, verify=True, **options):
     """`session.load` for `--device`, or for any target that this CPU can run, with the IR verified after every pass."""
     device = device or (DEVICE if target is None else CPU())

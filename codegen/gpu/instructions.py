@@ -9,12 +9,15 @@ from xdsl.ir import Operation
 
 from ...ir import kernel
 from ..llvm import I32, I64, VOID, Value, ir
-from .tensor_cores import load_matrices, mma
+from .mbarriers import MBARRIER_RULES
+from .tensor_cores import load_matrices, mma, store_matrices
+from .tma import TMA_RULES
+from .warpgroups import WARPGROUP_RULES
 
 if TYPE_CHECKING:
     from .threads import ThreadFunction
 
-Rule = Callable[..., Sequence[Value]]  # (function, op, *operands)
+Rule = Callable[..., Sequence[Value] | None]  # (function, op, *operands), giving the results if there are any
 
 _SHUFFLES = {"index": "idx", "up": "up", "down": "down", "xor": "bfly"}
 _FENCES = {"block": "cta", "device": "gl", "system": "sys"}
@@ -63,9 +66,14 @@ GPU_RULES: dict[type[Operation], Rule] = {
     kernel.ShuffleOp: _shuffle,
     kernel.BallotOp: lambda function, _, condition, lanes: [function.nvvm("vote.ballot.sync", I32, lanes, condition)],
     kernel.FastExp2Op: lambda function, _, x: [function.nvvm("ex2.approx.ftz.f32", x.type, x)],
+    kernel.HoldOp: lambda function, _, x: [function.emit.call_spelled('asm "", "=l,0"', I64, [x])],
     kernel.PrintOp: _print,
     kernel.LoadMatricesOp: load_matrices,
+    kernel.StoreMatricesOp: store_matrices,
     kernel.MmaOp: mma,
     kernel.CommitCopiesOp: _commit_copies,
     kernel.WaitForCopiesOp: _wait_for_copies,
+    **MBARRIER_RULES,
+    **TMA_RULES,
+    **WARPGROUP_RULES,
 }

@@ -19,6 +19,7 @@ from ...ir.kernel.indices import INDEX
 from ...ir.locations import describe
 from ..functions import STATE, Function
 from ..llvm import I32, I64, POINTER, VOID, Emitter, Value, ir, value_type
+from .tensor_maps import TMA_REFUSAL, TensorMap, encode, tensor_maps_in
 from .threads import FIRST_CHECK, STATUS, ThreadFunction
 
 # In `CallState.failed_check`: a launch has failed, and its message is written.
@@ -83,7 +84,7 @@ def type_for(key: Any) -> Any:
     """The LLVM type of a parameter."""
     if isinstance(key, SSAValue):
         return POINTER if isinstance(key.type, RefAttr) else value_type(*scalar_of(key))
-    return POINTER if key is STATUS else I64
+    return POINTER if key is STATUS or isinstance(key, TensorMap) else I64
 
 
 class _Launcher(Function):
@@ -100,34 +101,39 @@ class _Launcher(Function):
         values, recomputed = captured_by(op)
         ops = [*recomputed, *op.walk()]
         has_checks = any(isinstance(each, kernel.CheckOp | kernel.HasFailedOp) for each in ops)
-        keys = [*values, *kernel.symbols_read_by(ops), *[STATUS, FIRST_CHECK] * has_checks]
+        keys = [*tensor_maps_in(op), *values, *kernel.symbols_read_by(ops), *[STATUS, FIRST_CHECK] * has_checks]
         entry = self.device.add_entry(self.code.title.data, op, {key: type_for(key) for key in keys})
         entry.mark_read_only([value for value in values if value in self.code.block.args] if self.distinct else [])
         entry.emit_body(recomputed)
-        self._launch(entry, operands, [self.values[key] for key in keys])
+        self._launch(entry, operands, keys)
         return []
 
-    def _launch(self, entry: ThreadFunction, extents: Sequence[Value], arguments: Sequence[Value]) -> None:
+    def _launch(self, entry: ThreadFunction, extents: Sequence[Value], keys: Sequence[Any]) -> None:
         emit, state = self.emit, self.values[STATE]
-        table = emit.stack_slot(ir.ArrayType(POINTER, max(len(arguments), 1)))
-        for number, argument in enumerate(arguments):
-            slot = emit.stack_slot(argument.type, 16)
-            emit.store(argument, slot)
+        table, refusal = emit.stack_slot(ir.ArrayType(POINTER, max(len(keys), 1))), I32(0)
+        for number, key in enumerate(keys):
+            if isinstance(key, TensorMap):
+                slot, result = encode(self, key)
+                refusal = emit.or_(refusal, result)
+            else:
+                slot = emit.stack_slot(self.values[key].type, 16)
+                emit.store(self.values[key], slot)
             emit.store(slot, emit.at(table, number, POINTER))
         functions = emit.get_field(state, CallState.functions, POINTER)
         handle = emit.load(emit.at(functions, len(self.device.entry_names) - 1, POINTER), typ=POINTER)
-        shared = [self.size(entry.shared.dynamic_bytes), I64(entry.shared.static_bytes)]
+        needs = [self.size(entry.shared.dynamic_bytes), I64(entry.shared.static_bytes), I64(entry.cluster)]
+        needs.append(emit.zext(refusal, I64))
         origin = emit.text(describe(entry.grid))
-        emit.call(_launch_function(emit.module, self.device.target), [state, origin, handle, table, *extents, *shared])
+        emit.call(_launch_function(emit.module, self.device.target), [state, origin, handle, table, *extents, *needs])
 
 
 def _launch_function(module: Any, target: Target) -> Any:
     """It holds a launch to the GPU's limits, so that an error can say which, and calls the driver."""
     if "launch" in module.globals:
         return module.globals["launch"]
-    emit = Emitter(module, "launch", VOID, [*[POINTER] * 4, *[I64] * 8])
+    emit = Emitter(module, "launch", VOID, [*[POINTER] * 4, *[I64] * 10])
     emit.function.attributes.add("noinline")
-    state, origin, handle, table, *extents, dynamic_bytes, static_bytes = emit.function.args
+    state, origin, handle, table, *extents, dynamic_bytes, static_bytes, cluster, refusal = emit.function.args
     grid, block = extents[:3], extents[3:]
 
     def fail_if(condition: Value, message: str, *values: Value) -> None:
@@ -159,6 +165,9 @@ def _launch_function(module: Any, target: Target) -> Any:
         f"a block needs %lld bytes of shared memory, but on {target.name} it can have {target.shared_bytes}",
         shared,
     )
+    is_ragged = emit.icmp_signed("!=", emit.urem(grid[0], cluster), I64(0))
+    fail_if(is_ragged, "the grid has %lld blocks along x, which do not make whole clusters of %lld", grid[0], cluster)
+    fail_if(emit.icmp_signed("!=", refusal, I64(0)), TMA_REFUSAL)
 
     launch = emit.get_field(emit.get_field(state, CallState.services, POINTER), Services.launch, POINTER)
     numbers = [emit.trunc(number, I32) for number in (*extents, dynamic_bytes)]

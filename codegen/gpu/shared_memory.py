@@ -10,13 +10,12 @@ from ...base.target import Target
 from ...ir import kernel
 from ...ir.attributes import type_of
 from ...ir.expr import Dim, interval, maximum, round_up
+from ...ir.kernel import SHARED_ALIGNMENT
 from ...ir.locations import describe, quote
 from ..llvm import ir
 
 SHARED_SPACE = 3
 SHARED_POINTER = ir.PointerType(addrspace=SHARED_SPACE)
-# A row of all 32 banks, which swizzled tiles count from.
-SHARED_ALIGNMENT = 128
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,7 @@ class SharedMemory:
     static: dict[kernel.SharedOp, int]
     offsets: dict[kernel.SharedOp, Dim]
     dynamic_bytes: Dim
+    dynamic_alignment: int
 
     @property
     def static_bytes(self) -> int:
@@ -40,14 +40,16 @@ class SharedMemory:
         end: Dim = 0
         for op in offsets:
             end = maximum(end, sizes[op])
-        room = MAX_STATIC_SHARED_BYTES
+        alignment = max((op.aligned_to for op in sizes), default=SHARED_ALIGNMENT)
+        # Static memory would push the rest on to its next multiple, and waste what a large tile needs.
+        room = MAX_STATIC_SHARED_BYTES if alignment == SHARED_ALIGNMENT else -1
         for op, size in sizes.items():
             if isinstance(size, int) and size <= room and not op.aliased:
                 static[op], room = size, room - int(round_up(size, SHARED_ALIGNMENT))
             elif not op.aliased:
-                offsets[op] = round_up(end, SHARED_ALIGNMENT)
+                offsets[op] = round_up(end, op.aligned_to)
                 end = offsets[op] + size
-        memory = SharedMemory(static, offsets, end)
+        memory = SharedMemory(static, offsets, end, alignment)
         if (least := memory.static_bytes + int(max(interval(end)[0], 0))) > target.shared_bytes:
             largest = max(sizes, key=lambda op: interval(sizes[op])[0])
             raise LocatedError(

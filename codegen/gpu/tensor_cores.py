@@ -1,4 +1,4 @@
-"""`ldmatrix` and `mma`. To LLVM, a pair of 16-bit floats is a word, and a pair of sums is two floats."""
+"""`ldmatrix`, `stmatrix` and `mma`. To LLVM, a pair of 16-bit floats is a word, and a pair of sums is two floats."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from ...base.dtypes import DType
 from ...ir import kernel
 from ...ir.attributes import scalar_of
-from ..llvm import I32, Value, ir, native_type, value_type
+from ..llvm import I32, VOID, Value, ir, native_type, value_type
 from .shared_memory import SHARED_POINTER
 
 if TYPE_CHECKING:
@@ -20,6 +20,14 @@ def load_matrices(function: ThreadFunction, op: kernel.LoadMatricesOp, *_: Value
     name = f"ldmatrix.sync.aligned.m8n8.x4{'.trans' if op.transposed else ''}.b16.p3"
     words = function.nvvm(name, ir.LiteralStructType([I32] * 4), row)
     return [emit.bitcast(emit.extract_value(words, number), value_type(access.dtype, 2)) for number in range(4)]
+
+
+def store_matrices(function: ThreadFunction, op: kernel.StoreMatricesOp, *operands: Value) -> list[Value]:
+    emit, access = function.emit, function.access_of(op)
+    row = emit.addrspacecast(access.address(access.offset), SHARED_POINTER)
+    name = f"stmatrix.sync.aligned.m8n8.x4{'.trans' if op.transposed else ''}.b16.p3"
+    function.nvvm(name, VOID, row, *(emit.bitcast(pair, I32) for pair in operands[-4:]))
+    return []
 
 
 def mma(function: ThreadFunction, op: kernel.MmaOp, *pairs: Value) -> list[Value]:

@@ -53,6 +53,7 @@ from .functions import (
 from .gpu import Kernel, block_dim, block_idx, dynamic_shared, grid_dim, kernel, launch, shared, thread_idx
 from .loops import foreach, parallel_range, static_range, unrolled_range, vector_range
 from .op import Op, op
+from .pipelines import pipelined_range
 from .pointers import Pointer
 from .refs import InOut, Input, Output, Ref, column_panels, local, scratch
 from .teams import can_launch
@@ -136,6 +137,7 @@ __all__ = [
     "op",
     "opaque",
     "parallel_range",
+    "pipelined_range",
     "pow",
     "reduce_lanes",
     "regroup",

@@ -203,6 +203,9 @@ class _Carried:
                 if name == RESULT and value is NO_RESULT:
                     self.before[name] = placeholder(after[name])
                     raise _MoreToCarry
+                if after[name] is UNBOUND:  # It is an inner loop's own name too, such as `_`, and ends with that loop.
+                    self.before[name] = UNBOUND
+                    raise _MoreToCarry
                 raise FusileError(
                     f"{display_name(name)} is {value!r} before the loop, but {after[name]!r} after an iteration"
                 )

@@ -18,23 +18,53 @@ from ...ir.builder import Scalar
 from ...ir.builder.core import common_lanes
 from .copies import commit_copies, copy_async, wait_for_copies
 from .functions import lanes
+from .hopper.barriers import Barrier, Barriers, barriers, cluster, cluster_barrier, in_block, named_barrier
+from .hopper.panels import swizzled_shared
+from .hopper.targets import has_wgmma
+from .hopper.tma import TensorMap, async_fence, suits_tma, tensor_map, tma_load, tma_store, wait_for_stores
+from .hopper.warpgroups import own_pairs, set_registers, wait_for_wgmma, warpgroup_matrix, wgmma
+from .pipelines import Stages, stages
 from .pointers import Pointer
 from .state import builder
-from .tensor_cores import load_matrices, mma
+from .tensor_cores import load_matrices, mma, store_matrices
 from .vectors import hold
 from .warps import thread_builder
 
 __all__ = [
+    "Barrier",
+    "Barriers",
+    "Stages",
+    "TensorMap",
     "asm",
+    "async_fence",
+    "barriers",
+    "cluster",
+    "cluster_barrier",
     "commit_copies",
     "copy_async",
     "fast_exp2",
+    "has_wgmma",
     "hold",
+    "in_block",
     "llvm",
     "load_matrices",
     "mma",
+    "named_barrier",
+    "own_pairs",
     "pick_lanes",
+    "set_registers",
+    "stages",
+    "store_matrices",
+    "suits_tma",
+    "swizzled_shared",
+    "tensor_map",
+    "tma_load",
+    "tma_store",
     "wait_for_copies",
+    "wait_for_stores",
+    "wait_for_wgmma",
+    "warpgroup_matrix",
+    "wgmma",
 ]
 
 

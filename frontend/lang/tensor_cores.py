@@ -7,6 +7,7 @@ A warp holds an 8x8 matrix as a *pair*, a vector of two, in each lane. The pairs
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from ...base.dtypes import DType
 from ...base.errors import FusileError
@@ -17,6 +18,7 @@ from ...ir.builder import Builder, Scalar
 from ...ir.expr import mod
 from ...ir.layout import Layout
 from .copies import lies_in, thread_in_block
+from .hopper.targets import hopper_builder
 from .tiles import Tile
 from .warps import thread_builder
 
@@ -31,20 +33,39 @@ def load_matrices(tile: Tile, *, transposed: bool = False) -> list[Scalar]:
     They are an `a` for `mma`. With each quarter `transposed`, the first two and the last two are each a `b`.
     """
     into = _warp_builder("load_matrices")
+    operands, details = _rows_of_lanes(into, tile, "load_matrices")
+    op = kernel.LoadMatricesOp.make(operands, [scalar_type(tile.dtype, 2)] * 4, transposed=transposed, **details)
+    return [into.scalar(pair, tile.dtype, 2) for pair in into.insert(op).results]
+
+
+def store_matrices(tile: Tile, pairs: Sequence[Scalar], *, transposed: bool = False) -> None:
+    """`stmatrix`, from sm_90 on: the reverse of `load_matrices`. It casts the four pairs as a store does."""
+    hopper_builder("store_matrices")
+    into = _warp_builder("store_matrices")
+    operands, details = _rows_of_lanes(into, tile, "store_matrices")
+    _require_pairs("what store_matrices stores", pairs, 4)
+    values = [into.cast(pair, tile.dtype).ssa for pair in pairs]
+    into.insert(kernel.StoreMatricesOp.make([*operands, *values], transposed=transposed, **details))
+
+
+def _rows_of_lanes(into: Builder, tile: Tile, name: str) -> tuple[list[Any], dict[str, Any]]:
+    """The operands and the properties of an access to the half row whose address this lane gives."""
     is_dense = isinstance(tile, Tile) and [axis.layout for axis in tile._axes] == [Layout(16, 1)] * 2
     if not is_dense or tile.dtype.bits != 16 or not lies_in(tile, kernel.SharedOp):
-        raise FusileError(f"load_matrices takes a dense 16x16 tile of shared memory with 16-bit elements, not {tile!r}")
-    own = tile.vectorize(_ROW).distribute(_ADDRESSING_LANES, thread_in_block("load_matrices")[0] % WARP_SIZE)
+        raise FusileError(f"{name} takes a dense 16x16 tile of shared memory with 16-bit elements, not {tile!r}")
+    own = tile.vectorize(_ROW).distribute(_ADDRESSING_LANES, thread_in_block(name)[0] % WARP_SIZE)
     row = own._lanes_of((0, 0))
     first, last = (tile._tensor.type.offset(row._coordinates((0, column))) for column in (0, _ROW - 1))
     if mod(first, _ROW) != 0 or last - first != _ROW - 1:
-        raise FusileError(
-            f"load_matrices needs rows that lie in aligned runs of {_ROW} elements, unlike those of {tile}"
-        )
+        raise FusileError(f"{name} needs rows that lie in aligned runs of {_ROW} elements, unlike those of {tile}")
     index_map, variables, _ = into.pack(row._address((0, 0)))
-    details = {"map": index_map, "flat": tile._swizzle is not None, "transposed": transposed}
-    op = kernel.LoadMatricesOp.make([tile._tensor._ssa, *variables], [scalar_type(tile.dtype, 2)] * 4, **details)
-    return [into.scalar(pair, tile.dtype, 2) for pair in into.insert(op).results]
+    return [tile._tensor._ssa, *variables], {"map": index_map, "flat": tile._swizzle is not None}
+
+
+def _require_pairs(name: str, pairs: Any, count: int) -> None:
+    is_list = isinstance(pairs, tuple | list) and len(pairs) == count
+    if not is_list or not all(isinstance(pair, Scalar) and pair.lanes == 2 for pair in pairs):
+        raise FusileError(f"{name} is {count} vectors of two lanes, not {pairs!r}")
 
 
 def mma(a: Sequence[Scalar], b: Sequence[Scalar], c: Sequence[Scalar]) -> list[Scalar]:
@@ -54,9 +75,7 @@ def mma(a: Sequence[Scalar], b: Sequence[Scalar], c: Sequence[Scalar]) -> list[S
     """
     into = _warp_builder("mma")
     for name, pairs, count in (("a", a, 4), ("b", b, 2), ("c", c, 2)):
-        is_list = isinstance(pairs, tuple | list) and len(pairs) == count
-        if not is_list or not all(isinstance(pair, Scalar) and pair.lanes == 2 for pair in pairs):
-            raise FusileError(f"mma's {name} is {count} vectors of two lanes, not {pairs!r}")
+        _require_pairs(f"mma's {name}", pairs, count)
     factors, sums = ({pair.dtype for pair in pairs} for pairs in ((*a, *b), c))
     if len(factors) > 1 or not factors <= set(kernel.MMA_DTYPES) or sums != {DType.float32}:
         raise FusileError(

@@ -22,6 +22,7 @@ from .function import (
 )
 from .gpu import (
     FENCE_SCOPES,
+    SHARED_ALIGNMENT,
     BallotOp,
     BarrierOp,
     FastExp2Op,
@@ -34,6 +35,7 @@ from .gpu import (
 )
 from .indices import IndexedOp, IndexOp
 from .loops import UNROLL, ForeachOp, LoopOp, ParallelOp, SimdOp, runs_in_task, unroll_factor
+from .mbarriers import ArriveOp, ClusterBarrierOp, ClusterOp, InBlockOp, InitBarrierOp, NamedBarrierOp, WaitForPhaseOp
 from .memory import (
     AccessOp,
     AddressOp,
@@ -48,24 +50,35 @@ from .memory import (
     ScratchOp,
     StoreOp,
 )
-from .tensor_cores import MMA_DTYPES, CommitCopiesOp, LoadMatricesOp, MmaOp, WaitForCopiesOp
+from .pipelines import PipelinedOp, RingOp, TakeStageOp
+from .tensor_cores import MMA_DTYPES, CommitCopiesOp, LoadMatricesOp, MmaOp, StoreMatricesOp, WaitForCopiesOp
+from .tma import AsyncFenceOp, CommitStoresOp, TensorMapOp, TmaLoadOp, TmaOp, TmaStoreOp, WaitForStoresOp
 from .vectors import DotPairsOp, HoldOp, RegroupOp
+from .warpgroups import CommitWgmmaOp, DescriptorOp, SetRegistersOp, WaitForWgmmaOp, WgmmaFenceOp, WgmmaOp, columns_of
 
 __all__ = [
     "FENCE_SCOPES",
     "MMA_DTYPES",
+    "SHARED_ALIGNMENT",
     "THREADS",
     "UNROLL",
     "AccessOp",
     "AddressOp",
+    "ArriveOp",
     "AsmOp",
+    "AsyncFenceOp",
     "AtomicAccessOp",
     "AtomicOp",
     "BallotOp",
     "BarrierOp",
     "CheckOp",
+    "ClusterBarrierOp",
+    "ClusterOp",
     "CommitCopiesOp",
+    "CommitStoresOp",
+    "CommitWgmmaOp",
     "CompareExchangeOp",
+    "DescriptorOp",
     "DotPairsOp",
     "EscapeOp",
     "FastExp2Op",
@@ -75,8 +88,10 @@ __all__ = [
     "GridOp",
     "HasFailedOp",
     "HoldOp",
+    "InBlockOp",
     "IndexOp",
     "IndexedOp",
+    "InitBarrierOp",
     "IntrinsicOp",
     "Kernel",
     "LoadMatricesOp",
@@ -84,19 +99,35 @@ __all__ = [
     "LocalOp",
     "LoopOp",
     "MmaOp",
+    "NamedBarrierOp",
     "ParallelOp",
+    "PipelinedOp",
     "PointeeOp",
     "PrefetchOp",
     "PrintOp",
     "PrivateOp",
     "RegroupOp",
+    "RingOp",
     "ScratchOp",
+    "SetRegistersOp",
     "SharedOp",
     "ShuffleOp",
     "SimdOp",
+    "StoreMatricesOp",
     "StoreOp",
+    "TakeStageOp",
+    "TensorMapOp",
     "ThreadOp",
+    "TmaLoadOp",
+    "TmaOp",
+    "TmaStoreOp",
     "WaitForCopiesOp",
+    "WaitForPhaseOp",
+    "WaitForStoresOp",
+    "WaitForWgmmaOp",
+    "WgmmaFenceOp",
+    "WgmmaOp",
+    "columns_of",
     "grid_around",
     "kernel_named",
     "kernels_of",
@@ -112,8 +143,10 @@ Kernel = Dialect(
         FuncOp, IndexOp, LoadOp, StoreOp, PrefetchOp, AtomicOp, CompareExchangeOp, AddressOp, PointeeOp, ParallelOp,
         SimdOp, ForeachOp, LocalOp, ScratchOp, PrivateOp, CheckOp, HasFailedOp, IntrinsicOp, AsmOp, PrintOp, GridOp,
         SharedOp, BarrierOp, FenceOp, ShuffleOp, BallotOp, LoadMatricesOp, MmaOp, CommitCopiesOp, WaitForCopiesOp,
-        FastExp2Op,
-        RegroupOp, HoldOp, DotPairsOp,
+        FastExp2Op, StoreMatricesOp, InitBarrierOp, ArriveOp, WaitForPhaseOp, NamedBarrierOp, ClusterOp,
+        ClusterBarrierOp, InBlockOp, TensorMapOp, TmaLoadOp, TmaStoreOp, CommitStoresOp, WaitForStoresOp, AsyncFenceOp,
+        DescriptorOp, WgmmaOp, WgmmaFenceOp, CommitWgmmaOp, WaitForWgmmaOp, SetRegistersOp, PipelinedOp, RingOp,
+        TakeStageOp, RegroupOp, HoldOp, DotPairsOp,
         *SCALAR_OPS,
     ],
     [RefAttr],

@@ -15,6 +15,8 @@ from .loops import LoopOp
 
 _WORD = scalar_type(DType.int32)
 
+# A row of all 32 banks, which swizzled tiles count from.
+SHARED_ALIGNMENT = 128
 SHUFFLE_MODES = ("index", "up", "down", "xor")
 FENCE_SCOPES = ("block", "device", "system")
 
@@ -39,15 +41,30 @@ class ThreadOp(Op):
     def verify_(self) -> None:
         self.require(grid_around(self), "must be inside a kernel.grid")
 
+    def require_between(self, name: str, least: int, most: int) -> None:
+        """Of a property, if it is there."""
+        number = self.get(name)
+        fits = number is None or (type(number) is int and least <= number <= most)
+        self.require(fits, f"`{name}` must be from {least} to {most}")
+
 
 @irdl_op_definition
 class SharedOp(ThreadOp):
     """Uninitialised memory that a block's threads share. All those that are `aliased` start at the same address."""
 
     name = "kernel.shared"
-    SYNTAX: ClassVar = "aliased? :"
+    SYNTAX: ClassVar = "aliased? alignment?$alignment :"
     aliased = opt_prop_def(UnitAttr)
+    alignment = opt_prop_def(LiteralAttr)
     result = result_def(RefAttr)
+
+    @property
+    def aligned_to(self) -> int:
+        return self.get("alignment") or SHARED_ALIGNMENT
+
+    def verify_(self) -> None:
+        ThreadOp.verify_(self)
+        self.require(self.aligned_to in (128, 256, 512, 1024), "the alignment must be 128, 256, 512 or 1024 bytes")
 
 
 @irdl_op_definition

@@ -18,7 +18,7 @@ from xdsl.irdl import (
 from xdsl.traits import Pure
 
 from ...base.dtypes import DType
-from ..attributes import LiteralAttr, RefAttr, scalar_type, type_of
+from ..attributes import LiteralAttr, RefAttr, scalar_of, scalar_type, type_of
 from ..syntax import Op
 from .indices import INDEX, IndexedOp
 
@@ -38,6 +38,12 @@ class AccessOp(IndexedOp):
     def mask(self) -> SSAValue | None:
         """The lanes that take part. At least one does."""
         return self.operands[-1] if len(self.operands) > 1 + self.index.rank + self.VALUE_COUNT else None
+
+    @property
+    def lanes(self) -> int:
+        """Those of what it moves, for which `lane` in its coordinates stands."""
+        moved = (*self.results, *self.operands[1 + self.index.rank :])
+        return max((scalar_of(value)[1] for value in moved), default=1)
 
     def require_access(self, value_type: Attribute | None) -> None:
         self.require(self.operands and isinstance(self.ref.type, RefAttr), "needs a reference")

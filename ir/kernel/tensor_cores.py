@@ -35,6 +35,22 @@ class LoadMatricesOp(AccessOp):
 
 
 @irdl_op_definition
+class StoreMatricesOp(AccessOp):
+    """The reverse of `kernel.load_matrices`."""
+
+    name = "kernel.store_matrices"
+    SYNTAX: ClassVar = "% flat? [$map] = %... transposed?"
+    VALUE_COUNT: ClassVar[int] = 4
+    transposed = opt_prop_def(UnitAttr)
+
+    def verify_(self) -> None:
+        self.require_access(None)
+        dtype = type_of(self.ref).dtype
+        self.require(isinstance(self.ref.owner, SharedOp) and dtype.bits == 16, "takes 16-bit shared memory")
+        self.require(self.operand_types[1 + self.index.rank :] == (scalar_type(dtype, 2),) * 4, "takes four pairs")
+
+
+@irdl_op_definition
 class MmaOp(ThreadOp):
     """`a @ b + c` for 16x16, 16x8 and 16x8 matrices: four pairs, two that are transposed, and two of float32."""
 

@@ -29,7 +29,7 @@ class RegroupOp(Op):
 
 @irdl_op_definition
 class HoldOp(Op):
-    """The same vector, in an x86 register. LLVM cannot see through it, and so moves no work across it."""
+    """The same vector in an x86 register, or index on a GPU. LLVM cannot see through it, and moves no work across."""
 
     name = "kernel.hold"
     SYNTAX: ClassVar = "% :"
@@ -39,8 +39,8 @@ class HoldOp(Op):
 
     def verify_(self) -> None:
         dtype, lanes = describe_scalar(self.value.type) or (DType.bool, 1)
-        fits = dtype is not DType.bool and dtype.bits * lanes in (128, 256, 512)
-        self.require(fits and self.result.type == self.value.type, "keeps a vector that fills a register")
+        fits = (dtype is not DType.bool and dtype.bits * lanes in (128, 256, 512)) or (dtype, lanes) == (DType.int64, 1)
+        self.require(fits and self.result.type == self.value.type, "keeps a vector that fills a register, or an index")
 
 
 @irdl_op_definition

@@ -55,7 +55,7 @@ class _Checker:
     def run(self) -> None:
         ops = list(self.code.block.walk())
         for output in self.outputs if ops else ():
-            if not any(isinstance(user, kernel.AddressOp) for user in graph.users(output)):
+            if not any(isinstance(user, kernel.AddressOp | kernel.TensorMapOp) for user in graph.users(output)):
                 self._start_tracking(output)
         for op in ops:
             if isinstance(op, _TOUCHES_MEMORY) and not isinstance(op.ref.owner, kernel.PointeeOp):

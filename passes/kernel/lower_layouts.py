@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ...ir import kernel
-from ...ir.attributes import scalar_of, type_of
+from ...ir.attributes import type_of
 from ...ir.builder import Builder
 from ...ir.structure import remove_unused
 from ...ir.syntax import FLAG
@@ -33,8 +33,7 @@ class LowerLayouts(ModulePass):
 
 def _flatten(builder: Builder, access: kernel.AccessOp) -> None:
     others = access.operands[1 + access.index.rank :]
-    lanes = max((scalar_of(value)[1] for value in (*access.results, *others)), default=1)
-    offset = type_of(access.ref).offset(builder.coordinates_of(access, lanes))
+    offset = type_of(access.ref).offset(builder.coordinates_of(access, access.lanes))
     index_map, variables, _ = builder.pack([offset])
     access.set("map", index_map)
     access.properties["flat"] = FLAG

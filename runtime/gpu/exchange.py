@@ -10,7 +10,7 @@ import numpy as np
 from ...base.dtypes import DType
 from ...base.limits import GPU_ALIGNMENT
 from .. import dlpack
-from ..devices import Accelerator, Device, gpu_of, simulated_gpus
+from ..devices import Accelerator, gpu_of, simulated_gpus
 from ..tensor import Tensor
 from .driver import DEFAULT_STREAM
 from .gpu import Gpu
@@ -33,15 +33,6 @@ def gpu_holding(source: Any) -> Gpu | None:
     if kind in (dlpack.CUDA, dlpack.CUDA_MANAGED):
         return gpu_of(Accelerator(number))
     return next((gpu for gpu in simulated_gpus() if dlpack_device(gpu) == (kind, number)), None)
-
-
-def adopted(tensor: Tensor, device: Device) -> Tensor:
-    """Accelerators that differ only in their target are one GPU, so each can use the other's tensors where they are."""
-    if not isinstance(tensor, GpuTensor) or not isinstance(device, Accelerator) or tensor.device == device:
-        return tensor
-    if dlpack_device(tensor._gpu) != (dlpack.CUDA, device.index):
-        return tensor
-    return GpuTensor(gpu_of(device), tensor._memory, tensor.dtype, tensor.shape, tensor._is_writable)
 
 
 def borrowed_tensor(gpu: Gpu, source: Any) -> GpuTensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,11 +36,13 @@ class TensorMap:
     encoded: bytes = field(repr=False)
 
 
-def tensor_map(tensor: GpuTensor, box: Any, swizzle: Any) -> TensorMap:
-    driver, shape, rank = tensor._gpu.driver, tensor.shape, len(tensor.shape)
+def tensor_map(tensor: GpuTensor, box: Any, swizzle: Any, shape: Sequence[int] | None = None) -> TensorMap:
+    """It sees the tensor's elements in `shape`, by default their own."""
+    shape = tensor.shape if shape is None else shape
+    driver, rank = tensor._gpu.driver, len(shape)
     if driver.capability < 90:
         raise FusileError(f"tensor maps need sm_90 or later, but {tensor.device} is sm_{driver.capability}")
-    sizes = _checked_box(tensor, box, swizzle)
+    sizes = _checked_box(list(shape), tensor.dtype.itemsize, box, swizzle)
     strides = [math.prod(shape[axis:]) * tensor.dtype.itemsize for axis in range(rank - 1, 0, -1)]
     encoded = aligned_zeros((TENSOR_MAP_BYTES,), np.dtype(np.uint8))
     words, counts = ctypes.c_uint64 * rank, ctypes.c_uint32 * rank
@@ -57,13 +60,12 @@ def tensor_map(tensor: GpuTensor, box: Any, swizzle: Any) -> TensorMap:
     return TensorMap(tensor, encoded.tobytes())
 
 
-def _checked_box(tensor: GpuTensor, box: Any, swizzle: Any) -> list[int]:
+def _checked_box(shape: list[int], itemsize: int, box: Any, swizzle: Any) -> list[int]:
     """The driver checks all this too, but does not say what is wrong."""
-    shape, itemsize = list(tensor.shape), tensor.dtype.itemsize
     if not 1 <= len(shape) <= MAX_TENSOR_MAP_RANK or 0 in shape:
         raise FusileError(f"a tensor map needs 1 to {MAX_TENSOR_MAP_RANK} sizes, none 0, but the shape is {shape}")
     try:
-        sizes = list(map(operator.index, box))
+        sizes = [*map(operator.index, box)]
     except TypeError:
         sizes = []
     if len(sizes) != len(shape) or not all(1 <= size <= MAX_BOX_SIZE for size in sizes):

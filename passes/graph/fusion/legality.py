@@ -33,6 +33,8 @@ def epilogue_refusal(argument: SSAValue) -> str | None:
 
 
 def _pointer_refusal(argument: SSAValue, role: str) -> str | None:
+    if any(isinstance(user, kernel.TensorMapOp) for user in graph.users(argument)):
+        return f"the kernel copies its {role} with TMA"
     by_coordinate = all(isinstance(user, kernel.AccessOp) and user.flat is None for user in graph.users(argument))
     return None if by_coordinate else f"the kernel reaches its {role} through a raw pointer"
 

@@ -21,6 +21,15 @@ def case(function):
 
 
 @case
+def an_inner_loop_takes_a_bound_name(x, n):
+    rows, _ = divmod(n, 3)
+    for row in range(rows):
+        for _ in range(row):
+            x += 1
+    return x
+
+
+@case
 def if_elif_else(x, n):
     if x < -1:
         y = -x

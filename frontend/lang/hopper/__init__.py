@@ -1,0 +1,1 @@
+"""The part of `lang.intrinsics` that needs sm_90 or later."""
