@@ -3,6 +3,7 @@
 They are written in the public kernel language, and registered as a user's ops are.
 """
 
+from . import structured
 from .algorithm.monoid import Monoid
 from .algorithm.monoids import ARGMAX, MAX, MIN, ONLINE_SOFTMAX, PRODUCT, SUM, WELFORD
 from .algorithm.reduce import reduce
@@ -11,5 +12,5 @@ from .linalg.matmul import matmul
 
 __all__ = [
     "ARGMAX", "MAX", "MIN", "ONLINE_SOFTMAX", "PRODUCT", "SUM", "WELFORD", "Monoid", "Row", "matmul", "reduce",
-    "rowwise",
+    "rowwise", "structured",
 ]  # fmt: skip

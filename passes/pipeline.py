@@ -10,6 +10,7 @@ from xdsl.passes import ModulePass
 from ..base.errors import FusileError, suggest
 from .dce import Dce
 from .gpu.map_to_grid import MapToGrid
+from .gpu.pipeline_loops import PipelineLoops
 from .gpu.place_on_device import PlaceOnDevice
 from .graph.assign_layouts import AssignLayouts
 from .graph.block_channels import BlockChannels
@@ -75,7 +76,7 @@ def default_pipeline() -> Pipeline:
 
 def kernel_pipeline() -> Pipeline:
     """The last of them, which need nothing but kernels."""
-    return Pipeline((LowerLayouts(), LowerForeach(), MapToGrid(), Vectorize(), ExpandMath(), Dce()))
+    return Pipeline((LowerLayouts(), PipelineLoops(), LowerForeach(), MapToGrid(), Vectorize(), ExpandMath(), Dce()))
 
 
 def with_checks(passes: Iterable[ModulePass] | None) -> Pipeline:

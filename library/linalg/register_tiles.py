@@ -21,16 +21,14 @@ def tilings(product: Product) -> list[Tiling]:
 
 
 def multiply_block(product: Product, tiling: Tiling, first_block: lang.Index = 0) -> None:
-    block = Block(product, tiling, lambda dtype, shape: lang.tile(lang.shared(dtype, shape)), first_block)
+    block = Block(product, tiling, first_block)
     own = block.result.vectorize(tiling.lanes).distribute(tiling.workers, lang.thread_idx.x)
     sums = Sums(own, product.sum_type, tiling.lanes, block.steps, LONGEST_SUM // tiling.depth)
-    ahead = tiling.stages - 1
-    for turn in range(ahead + block.steps):
-        block.wait()
-        block.fetch(turn)
-        if turn >= ahead:
-            _add_products(sums, *block.slices(turn - ahead), tiling)
-            sums.end_step(turn - ahead)
+    for step in lang.pipelined_range(block.steps, depth=tiling.stages):
+        a, b = block.load_slices(step, lambda dtype, shape: lang.tile(lang.shared(dtype, shape)))
+        lang.barrier()
+        _add_products(sums, a, b, tiling)
+        sums.end_step(step)
     sums.store()
 
 

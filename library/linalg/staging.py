@@ -1,7 +1,7 @@
 """What the tiled GPU kernels share: a block's tile of the result, and the way of its factors into shared memory.
 
 A block computes one tile of the result. At each step it multiplies a slice of `a`'s rows by a slice of `b`'s columns,
-while the slices of later steps are on their way into the other stages of a ring in shared memory.
+while the slices of later steps are on their way into shared memory, as `lang.pipelined_range` arranges.
 
               . B .
               . b .      A, B: this step's slices
@@ -19,10 +19,8 @@ from typing import Any
 
 from ...base.dtypes import DType
 from ...frontend.lang import api as lang
+from ..structured.scheduler import place_in_bands
 from .product import Product
-
-# Blocks run down bands of this many tiles, so that those that run together find both factors in L2.
-_BAND = 8
 
 
 @dataclass(frozen=True)
@@ -55,65 +53,39 @@ class Encoded:
         raise NotImplementedError
 
 
+Memory = Callable[[DType, list[int]], lang.Tile]  # It makes a tile of shared memory.
+
+
 class Block:
-    """The running block's work. `memory(dtype, shape)` makes a tile of shared memory.
+    """The running block's work. The product's blocks are those from number `first` on."""
 
-    The product's blocks are those from number `first` on.
-    """
-
-    def __init__(
-        self, product: Product, tiling: Tiling, memory: Callable[[DType, list[int]], lang.Tile], first: Any = 0
-    ) -> None:
-        self.tiling = tiling
-        batch, self._row, self._column = _place_of_block(product, tiling, lang.block_idx.x - first)
+    def __init__(self, product: Product, tiling: Tiling, first: Any = 0) -> None:
+        self.product, self.tiling = product, tiling
+        batch, self._row, self._column = place_in_bands(
+            lang.block_idx.x - first, product.batches, *tiling.tile_counts(product)
+        )
         matrices = product.matrices(batch)
         self._a, self._b = matrices.left, matrices.right
         self.result = lang.tile(matrices.result, (tiling.rows, tiling.columns), (self._row, self._column))
         self.steps = max(lang.ceildiv(product.depth, tiling.depth), 1)
-        self._a_ring = memory(product.a.dtype, [tiling.stages, tiling.rows, tiling.depth])
-        self._b_ring = memory(product.b.dtype, [tiling.stages, tiling.depth, tiling.columns])
 
-    def slices(self, step: Any) -> tuple[lang.Tile, lang.Tile]:
+    def load_slices(self, step: Any, memory: Memory) -> tuple[lang.Tile, lang.Tile]:
         """A step's parts of `a` and `b`, in shared memory."""
         tiling = self.tiling
-        stage = (step % tiling.stages, 0, 0)
-        return self._a_ring.tile((tiling.rows, tiling.depth), stage), self._b_ring.tile(
-            (tiling.depth, tiling.columns), stage
-        )
-
-    def fetch(self, step: Any) -> None:
-        """Start to copy a step's slices. All threads must be done with the step that had its stage before."""
-        tiling = self.tiling
-        if step < self.steps:
-            a, b = self.slices(step)
-            self._copy(a, lang.tile(self._a, (tiling.rows, tiling.depth), (self._row, step)))
-            if isinstance(self._b, Encoded):
-                self._b.decode_into(b, step, self._column)
-            else:
-                self._copy(b, lang.tile(self._b, (tiling.depth, tiling.columns), (step, self._column)))
-        lang.intrinsics.commit_copies()
-
-    def wait(self) -> None:
-        """Until the oldest of `stages - 1` fetches has arrived, and all threads are here."""
-        lang.intrinsics.wait_for_copies(self.tiling.stages - 2)
-        lang.barrier()
+        a = memory(self.product.a.dtype, [tiling.rows, tiling.depth])
+        b = memory(self.product.b.dtype, [tiling.depth, tiling.columns])
+        self._copy(a, lang.tile(self._a, (tiling.rows, tiling.depth), (self._row, step)))
+        if isinstance(self._b, Encoded):
+            self._b.decode_into(b, step, self._column)
+        else:
+            self._copy(b, lang.tile(self._b, (tiling.depth, tiling.columns), (step, self._column)))
+        return a, b
 
     def _copy(self, stage: lang.Tile, source: lang.Tile) -> None:
         """Neighbouring threads take neighbouring vectors."""
         stage, source = stage.vectorize(self.tiling.lanes), source.vectorize(self.tiling.lanes)
         across: Any = stage.shape[1]
-        lang.intrinsics.copy_async(stage, source, lang.Layout.row_major((self.tiling.threads // across, across)))
-
-
-def _place_of_block(product: Product, tiling: Tiling, block: Any) -> tuple[Any, Any, Any]:
-    """The batch, and the tile's row and column among tiles."""
-    down, across = tiling.tile_counts(product)
-    batch, number = map(lang.opaque, lang.unravel(block, (product.batches, down * across)))
-    band, in_band = divmod(number, _BAND * across)
-    height = lang.opaque(max(min(_BAND, down - band * _BAND), 1))
-    column, row = lang.unravel(lang.opaque(in_band), (across, height))
-    # The limits change nothing, but show the compiler which edges no tile can cross.
-    return batch, lang.opaque(min(band * _BAND + row, down - 1)), lang.opaque(min(column, across - 1))
+        lang.copy(stage, source, lang.Layout.row_major((self.tiling.threads // across, across)))
 
 
 class Sums:

@@ -16,7 +16,7 @@ _STAGES = 4
 # The lane that holds each pair of an 8x8 matrix of sums.
 _LANES_OVER_PAIRS = lang.Layout.row_major((8, 4))
 # The instruction rounds once for 16 products, so a sum of this length loses less than one rounding to float16.
-_LONGEST_SUM = 16384
+LONGEST_SUM = 16384
 
 
 def can_multiply(product: Product) -> bool:
@@ -34,28 +34,24 @@ def tilings(product: Product) -> list[Tiling]:
             rows, columns, 64 if fits else 32, _STAGES, _LANES, lang.Layout.row_major(warps), threads, most_depth
         )
 
-    smaller = [tiling(128, 128, (2, 4), _LONGEST_SUM), tiling(64, 64, (2, 2))]
+    smaller = [tiling(128, 128, (2, 4), LONGEST_SUM), tiling(64, 64, (2, 2))]
     # Misaligned rows are copied through registers, for which the largest has no room.
     is_misaligned = any(isinstance(size, int) and size % _LANES != 0 for size in (product.depth, product.columns))
-    return smaller if is_misaligned else [tiling(128, 256, (2, 4), _LONGEST_SUM), *smaller]
+    return smaller if is_misaligned else [tiling(128, 256, (2, 4), LONGEST_SUM), *smaller]
 
 
 def multiply_block(product: Product, tiling: Tiling, first_block: lang.Index = 0) -> None:
-    block, warp = Block(product, tiling, _swizzled_shared, first_block), _Warp(tiling)
+    block, warp = Block(product, tiling, first_block), _Warp(tiling)
     own = block.result.tile(warp.shape, warp.at).vectorize(2).distribute(_LANES_OVER_PAIRS, lang.thread_idx.x % _WARP)
-    sums = Sums(own, DType.float32, 2, block.steps, None if tiling.most_depth else _LONGEST_SUM // tiling.depth)
-    for early in range(tiling.stages - 1):
-        block.fetch(early)
-    block.wait()
-    # Fragments are loaded one turn ahead of their use, even across the barrier, so the tensor cores need not wait.
-    turns, fragments = tiling.depth // _FRAGMENT, warp.load(*block.slices(0), 0)
-    for step in range(block.steps):
-        block.fetch(step + tiling.stages - 1)
+    sums = Sums(own, DType.float32, 2, block.steps, None if tiling.most_depth else LONGEST_SUM // tiling.depth)
+    turns = tiling.depth // _FRAGMENT
+    for step in lang.pipelined_range(block.steps, depth=tiling.stages):
+        a, b = block.load_slices(step, _swizzled_shared)
+        lang.barrier()
+        # Fragments are loaded one turn ahead of their use, so the tensor cores need not wait.
+        fragments = warp.load(a, b, 0)
         for turn in lang.unrolled_range(turns, by=turns):
-            if turn == turns - 1:
-                block.wait()
-            next_step = min(step + (turn + 1) // turns, block.steps - 1)
-            following = warp.load(*block.slices(next_step), (turn + 1) % turns)
+            following = warp.load(a, b, turn + 1) if turn + 1 < turns else fragments
             _add_products(sums.running, *fragments)
             fragments = following
         sums.end_step(step)

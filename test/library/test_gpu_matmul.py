@@ -190,10 +190,10 @@ def test_tiles_are_counted_along_the_one_axis_that_takes_over_65535_blocks(shape
 
 
 def main_loop(machine_code):
-    """How many of each instruction lie between the one backward branch and its label."""
+    """How many of each instruction the one loop has that both copies and waits."""
     branches = re.finditer(r"BRA `\((\S+)\)", machine_code)
     loops = [machine_code[machine_code.index(f"{branch[1]}:") : branch.end()] for branch in branches]
-    (loop,) = [loop for loop in loops if "BAR" in loop]
+    (loop,) = [loop for loop in loops if "BAR" in loop and "LDGSTS" in loop]
     return collections.Counter(re.findall(r"\*/\s+(?:@!?U?P\w )?([A-Z0-9]+)", loop))
 
 

@@ -1,0 +1,171 @@
+"""Reading a pipelined loop's body: which part loads, whether that may run ahead, and whether its end may lag."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects import scf
+from xdsl.ir import Operation, SSAValue
+from xdsl.traits import IsTerminator, Pure
+
+from ....base.errors import LocatedError
+from ....ir import graph, kernel
+from ....ir.locations import describe, quote
+
+_WRITES = kernel.StoreOp | kernel.StoreMatricesOp | kernel.AtomicAccessOp
+_READS = kernel.LoadOp | kernel.LoadMatricesOp | kernel.AtomicAccessOp
+_HARMLESS = kernel.LoadOp | kernel.TensorMapOp | kernel.ClusterOp | kernel.PrefetchOp | kernel.HasFailedOp
+_WGMMA = kernel.WgmmaOp | kernel.WgmmaFenceOp | kernel.WaitForWgmmaOp
+
+
+def refusal(op: Operation, problem: str) -> LocatedError:
+    return LocatedError(f"{describe(op)}: {problem}{quote(op)}")
+
+
+def loop_marked_by(mark: Operation) -> scf.ForOp:
+    if not isinstance(loop := mark.parent_op(), scf.ForOp):
+        raise refusal(mark, "a pipelined loop cannot `break` or `return`, since later steps' loads have already begun")
+    return loop
+
+
+def within(ops: Iterable[Operation]) -> Iterator[Operation]:
+    return (inner for op in ops for inner in op.walk())
+
+
+def _memory_at(address: SSAValue) -> SSAValue | None:
+    op = address.owner
+    return op.ref if isinstance(op, kernel.AddressOp) else None
+
+
+def _written_by(op: Operation) -> SSAValue | None:
+    if isinstance(op, kernel.TmaOp):
+        return _memory_at(op.shared) if isinstance(op, kernel.TmaLoadOp) else op.described.ref
+    return op.sums if isinstance(op, kernel.WgmmaOp) else op.ref if isinstance(op, _WRITES) else None
+
+
+def _read_by(op: Operation) -> SSAValue | None:
+    return op.described.ref if isinstance(op, kernel.TmaLoadOp) else op.ref if isinstance(op, _READS) else None
+
+
+def only_computes(op: Operation) -> bool:
+    return all(
+        x.regions or x.has_trait(Pure) or x.has_trait(IsTerminator) or isinstance(x, _HARMLESS) for x in op.walk()
+    )
+
+
+def tma_loads_in(ops: Sequence[Operation]) -> list[kernel.TmaLoadOp]:
+    """Those that the stage's barrier counts. Their bytes are announced beforehand, so each must run exactly once."""
+    loads = [op for op in within(ops) if isinstance(op, kernel.TmaLoadOp) and op.barrier is None]
+    for load in loads:
+        if load not in ops:
+            raise refusal(load, "a stage's tma_load cannot be in a run-time branch or inner loop; use static_range")
+    return loads
+
+
+def lagging_wait(loop: scf.ForOp, ops: Sequence[Operation]) -> kernel.WaitForWgmmaOp | None:
+    """The wait that ends a step, if nothing in the loop needs its sums, so that it can wait for the step before."""
+    wait = ops[-1] if ops else None
+    if not isinstance(wait, kernel.WaitForWgmmaOp) or wait.pending.data:
+        return None
+    inside = list(within(ops))
+    commits = [op for op in inside if isinstance(op, kernel.CommitWgmmaOp)]
+    products = [op for op in inside if isinstance(op, kernel.WgmmaOp)]
+    if len(commits) != 1 or commits[0] not in ops or any(op.part is not None for op in products):
+        return None
+    # Only the stage is kept for another turn, so no other shared memory may be written meanwhile.
+    if any(isinstance(_owner(_written_by(op)), kernel.SharedOp | kernel.PointeeOp) for op in inside):
+        return None
+    sums = {*wait.matrices, *(op.sums for op in products)}
+    uses = [user for matrix in sums for user in graph.users(matrix) if loop.is_ancestor(user)]
+    is_untouched = all(isinstance(user, _WGMMA) for user in uses)
+    return wait if is_untouched and not any(loop.is_ancestor(matrix.owner) for matrix in sums) else None
+
+
+def _owner(ref: SSAValue | None) -> object:
+    return None if ref is None else ref.owner
+
+
+@dataclass(frozen=True)
+class PlainLoop:
+    """A loop with a `kernel.pipelined`, cut at its first barrier."""
+
+    loads: list[Operation]
+    computes: list[Operation]  # With the ops before the barrier whose results they need.
+    staged: list[SSAValue]  # The shared memory that the loads fill.
+
+    @property
+    def uses_tma(self) -> bool:
+        return any(isinstance(op, kernel.TmaLoadOp) for op in within(self.loads))
+
+    @staticmethod
+    def of(loop: scf.ForOp, mark: Operation) -> PlainLoop:
+        *ops, end = (op for op in loop.body.block.ops if op is not mark and not isinstance(op, kernel.SharedOp))
+        barriers = [op for op in ops if isinstance(op, kernel.BarrierOp) and op.lanes is None]
+        if not barriers:
+            raise refusal(mark, "a pipelined loop needs a lang.barrier() between its loads and their use")
+        cut = ops.index(barriers[0])
+        loads, computes = ops[:cut], ops[cut + 1 : -1 if ops[-1] is barriers[-1] else None]
+        filled = set(map(_written_by, within(loads)))
+        made = [op.result for op in loop.body.block.ops if isinstance(op, kernel.SharedOp) and op.aliased is None]
+        staged: list[SSAValue] = [memory for memory in made if memory in filled]
+        if not staged:
+            raise refusal(mark, "before its barrier, a pipelined loop must fill lang.shared memory that is made in it")
+        _check_loads(loop, loads, computes, staged)
+        _check_tma(loads, staged)
+        return PlainLoop(loads, [*_needed(loads, [*computes, end]), *computes], staged)
+
+
+def _check_loads(loop: scf.ForOp, loads: list[Operation], computes: list[Operation], staged: list[SSAValue]) -> None:
+    """That they mean the same when they run some steps early."""
+    early, carried = set(within(loads)), set(loop.body.block.args[1:])
+    changed = {ref for op in within(computes) if (ref := _written_by(op)) is not None}
+    for op in within([*loads, *computes]):
+        if isinstance(op, kernel.CommitCopiesOp | kernel.WaitForCopiesOp | kernel.PipelinedOp):
+            raise refusal(op, "a pipelined loop commits and waits for its copies itself, and cannot hold another")
+        if op not in early and _written_by(op) in staged:
+            raise refusal(op, "after a pipelined loop's barrier, the memory that it has loaded can only be read")
+    for op in within(loads):
+        read, written = _read_by(op), _written_by(op)
+        is_own = written in staged or (isinstance(local := _owner(written), kernel.LocalOp) and local in early)
+        is_allowed = is_own or op.regions or isinstance(op, kernel.LocalOp | kernel.CheckOp) or only_computes(op)
+        if not is_allowed:
+            raise refusal(op, "before its barrier, a pipelined loop can only fill the shared memory that is made in it")
+        if not carried.isdisjoint(op.operands) or (read is not None and _may_overlap(read, changed)):
+            raise refusal(op, "a pipelined loop's loads run ahead, so they cannot depend on what earlier steps compute")
+        if read in staged:
+            raise refusal(op, "a pipelined loop can read what it has loaded only after its barrier")
+
+
+def _check_tma(loads: list[Operation], staged: list[SSAValue]) -> None:
+    """One thread runs TMA's loads, and all threads any others."""
+    plain = tma_loads_in(loads)
+    for op in within(loads) if any(isinstance(op, kernel.TmaLoadOp) for op in within(loads)) else ():
+        if _written_by(op) in staged and (op not in plain or op.properties.get("blocks")):
+            raise refusal(op, "with TMA, a pipelined loop's loads must all be tma_load, with no barrier or blocks")
+
+
+def _may_overlap(ref: SSAValue, others: set[SSAValue]) -> bool:
+    """A pointer may lead to any tensor."""
+    outer = [x for x in others if not isinstance(x.owner, kernel.LocalOp | kernel.SharedOp)]
+    if isinstance(ref.owner, kernel.PointeeOp):
+        return bool(outer)
+    return ref in others or (not isinstance(ref.owner, kernel.LocalOp) and any(map(_is_pointee, outer)))
+
+
+def _is_pointee(ref: SSAValue) -> bool:
+    return isinstance(ref.owner, kernel.PointeeOp)
+
+
+def _needed(loads: list[Operation], users: list[Operation]) -> list[Operation]:
+    """The ops among the loads that must run again in the step's own turn."""
+    wanted, again = {operand for op in within(users) for operand in op.operands}, list[Operation]()
+    for op in reversed(loads):
+        if not wanted.isdisjoint(op.results):
+            if not only_computes(op):
+                raise refusal(
+                    op, "this runs ahead with a pipelined loop's loads; move what is used later past the barrier"
+                )
+            again.insert(0, op)
+            wanted.update(operand for inner in op.walk() for operand in inner.operands)
+    return again
