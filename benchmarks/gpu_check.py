@@ -17,6 +17,11 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 LIMIT = 470  # Seconds.
 LEFT_OUT = "not at hand, so its tests were left out"
+HOPPER_TESTS = [
+    "test/gpu/test_hopper.py",
+    "test/library/test_hopper_kernels.py",
+    "test/passes/gpu/test_pipeline_loops.py",
+]
 
 # It fails with one line where a package or the GPU is missing.
 PROBE = """
@@ -27,6 +32,14 @@ try:
     import pytest, xdist
 except (ImportError, fusile.FusileError) as error:
     sys.exit(f"gpu-check cannot run: {error}")
+"""
+
+HAS_HOPPER = """
+import sys, fusile
+try:
+    fusile.Accelerator(target="sm_90a")
+except fusile.FusileError as error:
+    sys.exit(str(error))
 """
 
 DOWNLOAD = """
@@ -72,6 +85,9 @@ def stages(tests: list[str], out: Path, is_rehearsal: bool) -> dict[str, tuple[i
         "opcodes": (90, ["benchmarks/gpu_opcodes.py", str(out / ("rehearsal.npz" if is_rehearsal else "opcodes.npz"))]),
         "launch": (40, ["benchmarks/gpu_launch.py", *["--rounds=1", "--calls=2"] * is_rehearsal]),
         "kernels": (150, ["benchmarks/gpu.py", *["--rehearse"] * is_rehearsal]),
+        "sm_90a": (20, ["-c", HAS_HOPPER]),
+        "sm_90a tests": (70, [*pytest, "--target=sm_90a", f"--numprocesses={workers}", *HOPPER_TESTS]),
+        "sm_90a kernels": (90, ["benchmarks/gpu.py", "--target=sm_90a", *["--rehearse"] * is_rehearsal]),
         "MiniLM": (25, ["-c", DOWNLOAD]),
         "tests": (LIMIT, [*pytest, f"--numprocesses={workers}", *tests]),
     }
@@ -93,6 +109,9 @@ def main() -> int:
         paths = [site, str(ROOT / "test"), os.environ.get("PYTHONPATH")]
         os.environ.update(PYTHONPATH=os.pathsep.join(filter(None, paths)), PYTHONUNBUFFERED="1")
         for name, (seconds, command) in stages(arguments.tests, out, arguments.rehearse).items():
+            if name.startswith("sm_90a ") and results["sm_90a"] != "ok":
+                results["sm_90a"] = LEFT_OUT
+                continue
             print(f"\n== {name}", flush=True)
             if name == "tests" and results["MiniLM"] != "ok":  # A machine need not have a network.
                 results["MiniLM"] = LEFT_OUT
@@ -100,7 +119,7 @@ def main() -> int:
             results[name] = run(command, min(seconds, deadline - time.monotonic()), log)
             if results["probe"] != "ok":
                 return 1
-    summary = "\n" + "".join(f"{name:<10}{result}\n" for name, result in results.items())
+    summary = "\n" + "".join(f"{name:<16}{result}\n" for name, result in results.items())
     log.write_text(log.read_text() + summary)
     print(f"{summary}{'This was a rehearsal, with no GPU. ' * arguments.rehearse}The log and the results are in {out}")
     return int(any(result not in ("ok", LEFT_OUT) for result in results.values()))

@@ -7,6 +7,7 @@ from ...frontend.lang import api as lang
 from ...ir.types import TensorType
 from ..algorithm.monoid import Monoid
 from ..algorithm.rowwise import Row, rowwise
+from . import hopper
 from .blocked import matrix_times_matrix
 from .gpu import multiply_on_gpu
 from .one_row import vector_times_matrix
@@ -33,7 +34,11 @@ def matmul(out: lang.Output, a: lang.Input, b: lang.Input) -> None:
         _matrix_times_vector(Product(out, a, b, is_packed=False))
         return
     if lang.target().is_gpu:
-        multiply_on_gpu(Product(out, a, b, is_packed=False))
+        product = Product(out, a, b, is_packed=False)
+        if hopper.can_multiply(product):
+            hopper.multiply(product)
+        else:
+            multiply_on_gpu(product)
         return
     tiles = Tiles.choose(lang.target(), out.dtype.accumulator.itemsize, *map(lang.upper_bound, b.shape[-2:]))
     product = Product(out, a, b, is_packed=pack_if_possible(b, tiles))

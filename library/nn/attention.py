@@ -8,6 +8,7 @@ from typing import Any
 from ...frontend.lang import api as lang
 from ...ir.graph import attention_type
 from .decode import decode
+from .gpu import hopper
 from .gpu.flash import attend_on_gpu
 from .prefill import prefill
 from .sequences import Attention
@@ -36,7 +37,10 @@ def attention(
     fill = -math.inf if fill is None else fill
     problem = Attention(out, q, k, v, causal, window, scale, fill, guard, rounds, **named)
     if lang.target().is_gpu:
-        attend_on_gpu(problem)
+        if hopper.can_attend(problem):
+            hopper.attend(problem)
+        else:
+            attend_on_gpu(problem)
         return
     # Each sequence takes the path that suits its own length. A path that the shapes rule out is not compiled.
     few = max(_FEW_ROWS // max(problem.group, 1), 1)
