@@ -21,16 +21,17 @@ class Start(NamedTuple):
 
 
 def cold_compile(threads: int, rounds: int) -> None:
-    """Each is timed once."""
+    """The median of up to three turns each."""
     for model, path in (("MiniLM", minilm_file()), ("ResNet-50", RESNET_50.file("onnx"))):
-        runs = {}
-        for name in ("Fusile", "torch.compile"):
+        runs: dict[str, list[list[float]]] = {"Fusile": [], "torch.compile": []}
+        for name in [*runs] * min(rounds, 3):
             with tempfile.TemporaryDirectory() as empty:
                 caches = dict.fromkeys(("TORCHINDUCTOR_CACHE_DIR", "FUSILE_CACHE_DIR", "TMPDIR"), empty)
-                runs[name] = _numbers_from("cold_start.py", name, model, path, threads, environment=caches)
-        np.testing.assert_allclose(*(run[2:] for run in runs.values()), rtol=0, atol=1e-3)
-        note = "CPU time " + " and ".join(f"{run[1]:.1f} s" for run in runs.values())
-        report(f"{model}, cold compile", {name: run[0] for name, run in runs.items()}, note, target=5)
+                runs[name].append(_numbers_from("cold_start.py", name, model, path, threads, environment=caches))
+        np.testing.assert_allclose(*(np.array(each)[:, 2:] for each in runs.values()), rtol=0, atol=1e-3)
+        medians = {name: np.median(each, axis=0).tolist() for name, each in runs.items()}
+        note = "CPU time " + " and ".join(f"{median[1]:.1f} s" for median in medians.values())
+        report(f"{model}, cold compile", {name: median[0] for name, median in medians.items()}, note, target=5)
 
 
 def warm_start(threads: int, rounds: int) -> None:
