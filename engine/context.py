@@ -14,7 +14,6 @@ from ..base.errors import FusileError
 from ..base.limits import MAX_TENSOR_BYTES
 from ..runtime.devices import CPU, Device, GpuDevice, check_device, gpu_of
 from ..runtime.events import Event
-from ..runtime.gpu.exchange import adopted
 from ..runtime.gpu.streams import Stream
 from ..runtime.gpu.tensor_maps import TensorMap, tensor_map
 from ..runtime.gpu.tensors import GpuTensor, PinnedTensor, empty, enqueue_copy
@@ -75,7 +74,7 @@ class DeviceContext:
 
     def enqueue_copy(self, dst: Any, src: Any) -> None:
         """Copy between tensors or arrays of one dtype and shape, each on the CPU or on this device."""
-        target, origin = adopted(as_tensor(dst), self.device), adopted(as_tensor(src), self.device)
+        target, origin = as_tensor(dst), as_tensor(src)
         for name, tensor in (("dst", target), ("src", origin)):
             if tensor.device not in (CPU(), self.device):
                 raise FusileError(f"enqueue_copy: {name}: {wrong_device(tensor, self.device)}")
@@ -126,7 +125,7 @@ class DeviceContext:
         """
         if self._stream is None:
             raise FusileError("a tensor map needs a GPU, but this context is on CPU()")
-        mapped = adopted(as_tensor(tensor), self.device)
+        mapped = as_tensor(tensor)
         if not isinstance(mapped, GpuTensor) or mapped.device != self.device:
             raise FusileError(f"create_tensor_map: {wrong_device(mapped, self.device)}")
         return tensor_map(mapped, box, swizzle)

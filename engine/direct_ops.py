@@ -17,7 +17,6 @@ from ..frontend.lang.gpu import Kernel
 from ..frontend.lang.op import Op
 from ..ir.types import BufferType, TensorType
 from ..runtime.devices import Device
-from ..runtime.gpu.exchange import adopted
 from ..runtime.gpu.streams import Stream
 from ..runtime.tensor import Tensor
 from .launches import PtxFunction
@@ -55,7 +54,7 @@ def run_op(
 
 
 def _on_device(value: Any, name: str, device: Device) -> Tensor:
-    tensor = adopted(as_tensor(value), device)
+    tensor = as_tensor(value)
     if tensor.device != device:
         raise FusileError(f"{name!r}: {wrong_device(tensor, device)}")
     return tensor

@@ -11,7 +11,6 @@ import numpy as np
 from ..base.arrays import densified
 from ..base.errors import FusileError
 from ..runtime.devices import CPU, Device
-from ..runtime.gpu.exchange import adopted
 from ..runtime.gpu.tensors import GpuTensor
 from ..runtime.tensor import Tensor
 from .artifact import Port
@@ -37,8 +36,7 @@ def as_input(info: Port, value: Any, device: Device) -> Tensor:
     try:
         tensor = as_tensor(value)
         if isinstance(tensor, GpuTensor):
-            # A model has the very object that its GPU was opened with.
-            if tensor._gpu.device is not device and (tensor := adopted(tensor, device)).device != device:
+            if tensor._gpu.device is not device:  # A model has the very object that its GPU was opened with.
                 raise FusileError(wrong_device(tensor, device))
             return tensor
         if not isinstance(device, CPU):
@@ -54,7 +52,7 @@ def as_input(info: Port, value: Any, device: Device) -> Tensor:
 def _as_buffer(name: str, value: Any, device: Device) -> Tensor:
     if not isinstance(value, Tensor):
         found = f"it is a {type(value).__name__}"
-    elif value.device != device and (value := adopted(value, device)).device != device:
+    elif value.device != device:
         found = wrong_device(value, device)
     elif not value._is_updatable:
         found = "it is strided, unaligned or read-only"

@@ -4,30 +4,28 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from .core.hopper_state import (
-    ACCUMULATES,
-    LOAD,
-    MARK_KIND_MASK,
-    MBARRIER_LIMIT,
-    MBARRIERS,
-    PRODUCT,
-    SOURCE_READ,
-    TICKETS,
-    WARPGROUP,
-    Ticket,
-)
 from .core.state import (
+    ACCUMULATES,
     AT_CLUSTER,
     AT_MBARRIER,
     AT_REGISTER_POOL,
     AT_WARPGROUP,
     EXITED,
     GLOBAL,
+    LOAD,
+    MARK_KIND_MASK,
+    MBARRIER_LIMIT,
+    MBARRIERS,
+    PRODUCT,
     SITE_MASK,
     SITE_SHIFT,
+    SOURCE_READ,
+    TICKETS,
+    WARPGROUP,
     Fault,
     Problem,
     Thread,
+    Ticket,
 )
 
 if TYPE_CHECKING:

@@ -9,7 +9,6 @@ import numpy as np
 
 from ..base.errors import FusileError
 from ..base.limits import MAX_BLOCK_THREADS, WARP_SIZE
-from .core.hopper_state import MBARRIERS, TICKETS, Chunk, Ticket
 from .core.scheduler import FAILED, FINISHED, STUCK, run_grid
 from .core.state import (
     EXITED,
@@ -18,17 +17,21 @@ from .core.state import (
     IN_ARRAY,
     LOCAL_FRAME,
     LOCAL_WINDOW,
+    MBARRIERS,
     RESERVED,
     SPECIAL_REGISTERS,
+    TICKETS,
     TIME_SHIFT,
     WARPS,
     Block,
     Callee,
     Cell,
+    Chunk,
     Mbarrier,
     Region,
     Run,
     Thread,
+    Ticket,
 )
 from .geometry import Dimensions, Geometry
 from .host_calls import serve

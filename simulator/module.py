@@ -10,8 +10,7 @@ from functools import cached_property
 
 from ..base.errors import FusileError, suggest
 from ..base.limits import MAX_BLOCK_THREADS, MAX_STATIC_SHARED_BYTES
-from .core.hopper_state import WARPGROUP
-from .core.state import PARAMETER_WINDOW
+from .core.state import PARAMETER_WINDOW, WARPGROUP
 from .memory import Memory
 from .program import Program, function_address, link
 from .ptx import NAME, Definition, Source, Variable, literal, type_bits

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..base.errors import FusileError
 from ..base.tensor_maps import MAX_BOX_SIZE, MAX_TENSOR_MAP_RANK, TENSOR_MAP_ALIGNMENT, TENSOR_MAP_BYTES, TMA_ALIGNMENT
-from .core.hopper_state import BOX_BITS, STEP_SHIFT, TENSOR_MAP_MARK, TensorMap
+from .core.state import BOX_BITS, STEP_SHIFT, TENSOR_MAP_MARK, TensorMap
 
 INVALID_VALUE, NOT_SUPPORTED = 1, 801
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..native.subset import copy_bytes, native, out_of_line, read_byte
+from ..native.subset import copy_bytes, native, read_byte
 from .chunks import access_ordinarily, chunk_of
 from .clocks import stamp_of
 from .faults import fail
@@ -52,7 +52,7 @@ def holds(region: Region, location: int, size: int) -> bool:
     return location >= region.start and location <= region.end - size
 
 
-@out_of_line
+@native
 def visit(thread: Thread, space: int, flags: int) -> int:
     """Find the block that a shared address names. One that names none is left to be out of bounds."""
     run = thread.run
@@ -89,11 +89,10 @@ def locate(thread: Thread, space: int, location: int, size: int, flags: int) -> 
     thread.owner = thread.block
     if space in (SHARED, CLUSTER):
         thread.space = SHARED
-        if location >> RANK_SHIFT:
-            if not visit(thread, space, flags):
-                return 0
-            location = thread.location
+        if location >> RANK_SHIFT and not visit(thread, space, flags):
+            return 0
         space = SHARED
+        location = thread.location
     host = 0
     if space == LOCAL:
         if location + size <= thread.local_end:

@@ -3,37 +3,35 @@
 from __future__ import annotations
 
 from ..native.structs import WORD
-from ..native.subset import copy_bytes, native, out_of_line
+from ..native.subset import copy_bytes, native
 from .accesses import access, locate, store
 from .chunks import read_chunk, write_chunk
 from .faults import fail
-from .hopper_state import (
+from .mbarriers import expect_bytes, find_mbarrier
+from .state import (
     ALL_WRITTEN,
     BOX_BITS,
     BULK_READER,
-    LOAD,
-    SOURCE_READ,
-    STEP_SHIFT,
-    STORE,
-    TENSOR_MAP_MARK,
-    TensorMap,
-    Transfer,
-)
-from .mbarriers import expect_bytes, find_mbarrier
-from .state import (
     CLUSTER,
     GENERIC,
     GLOBAL,
+    LOAD,
     OFFSET_MASK,
     PARAMETERS,
     PENDING,
     RANK_SHIFT,
     READS,
     SHARED,
+    SOURCE_READ,
+    STEP_SHIFT,
+    STORE,
+    TENSOR_MAP_MARK,
     WRITES,
     Mbarrier,
     Problem,
+    TensorMap,
     Thread,
+    Transfer,
 )
 from .tickets import end_groups, issue
 
@@ -86,7 +84,7 @@ def describe_box(thread: Thread, location: int, rank: int, is_store: int) -> int
     return 1
 
 
-@out_of_line
+@native
 def place_chunk(transfer: Transfer, chunk: int) -> int:
     """The global address of a chunk. It also sets how many of the chunk's bytes lie inside the tensor."""
     tensor = transfer.tensor
@@ -107,7 +105,7 @@ def place_chunk(transfer: Transfer, chunk: int) -> int:
     return tensor.start + offset
 
 
-@out_of_line
+@native
 def fetch_chunk(thread: Thread, chunk: int) -> int:
     """Read a chunk of global memory into `thread.data`."""
     transfer = thread.run.transfer
@@ -123,7 +121,7 @@ def fetch_chunk(thread: Thread, chunk: int) -> int:
     return 1
 
 
-@out_of_line
+@native
 def take_chunk(thread: Thread, location: int, ticket: int) -> int:
     """Read a chunk of the block's shared memory into `thread.data`."""
     host = locate(thread, SHARED, location, 16, READS)
@@ -133,7 +131,7 @@ def take_chunk(thread: Thread, location: int, ticket: int) -> int:
     return 1
 
 
-@out_of_line
+@native
 def check_tile(thread: Thread, space: int, location: int, flags: int) -> int:
     alignment = 128 if thread.run.transfer.tensor.address else 16
     if not locate(thread, space, location, 16, flags):

@@ -2,11 +2,26 @@
 
 from __future__ import annotations
 
-from ..native.subset import fill_bytes, native, out_of_line
+from ..native.subset import fill_bytes, native
 from .clocks import author_of, follows, stamp_of
 from .faults import describe, fail
-from .hopper_state import BULK_READER, COPIED, STORED, TOUCHED, Chunk
-from .state import LANDS, PENDING, READS, REPEATED, SPLIT, TIME_SHIFT, WRITES, Cell, Problem, Thread
+from .state import (
+    BULK_READER,
+    COPIED,
+    LANDS,
+    PENDING,
+    READS,
+    REPEATED,
+    SPLIT,
+    STORED,
+    TIME_SHIFT,
+    TOUCHED,
+    WRITES,
+    Cell,
+    Chunk,
+    Problem,
+    Thread,
+)
 from .tickets import has_ended
 
 
@@ -16,7 +31,7 @@ def chunk_of(thread: Thread) -> Chunk:
     return thread.owner.chunks.nth(thread.location // 16)
 
 
-@out_of_line
+@native
 def check_tickets(thread: Thread, chunk: Chunk, flags: int) -> int:
     if not has_ended(thread, chunk.write):
         return fail(thread, Problem.IN_FLIGHT, flags, chunk.write)
@@ -27,7 +42,7 @@ def check_tickets(thread: Thread, chunk: Chunk, flags: int) -> int:
     return 1
 
 
-@out_of_line
+@native
 def access_ordinarily(thread: Thread, flags: int) -> int:
     """Check a thread's own load or store against the asynchronous operations, and record it."""
     for index in range((thread.size + 15) // 16):
@@ -47,7 +62,7 @@ def access_ordinarily(thread: Thread, flags: int) -> int:
     return 1
 
 
-@out_of_line
+@native
 def check_stamp(thread: Thread, stamp: int, flags: int) -> int:
     if stamp >> TIME_SHIFT < thread.run.block_time or follows(thread, stamp):
         return 1
@@ -74,7 +89,7 @@ def check_write(thread: Thread, chunk: Chunk, write: int, flags: int) -> int:
     return 1
 
 
-@out_of_line
+@native
 def check_cells(thread: Thread, chunk: Chunk, flags: int) -> int:
     """Check an asynchronous access against the ordinary ones. A write then takes their place."""
     region = thread.owner.region
@@ -92,7 +107,7 @@ def check_cells(thread: Thread, chunk: Chunk, flags: int) -> int:
     return 1
 
 
-@out_of_line
+@native
 def read_chunk(thread: Thread, reader: int, ticket: int) -> int:
     """The access under way is an asynchronous read, by a warpgroup or by BULK_READER."""
     chunk = chunk_of(thread)
@@ -106,7 +121,7 @@ def read_chunk(thread: Thread, reader: int, ticket: int) -> int:
     return 1
 
 
-@out_of_line
+@native
 def write_chunk(thread: Thread, ticket: int) -> int:
     """The access under way is an asynchronous write."""
     chunk = chunk_of(thread)

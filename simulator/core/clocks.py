@@ -7,7 +7,7 @@ missed in a kernel with fences, but none is made up.
 from __future__ import annotations
 
 from ..native.structs import Words
-from ..native.subset import native, out_of_line
+from ..native.subset import native
 from .state import (
     ALL_LANES,
     BLOCK,
@@ -61,14 +61,14 @@ def merge(clock: Words, other: Words, start: int, end: int) -> None:
         clock[index] = max(clock[index], other[index])
 
 
-@out_of_line
+@native
 def publish(thread: Thread, clock: Words) -> None:
     """Add to a barrier's clock what a thread has seen, and all that its warp has done."""
     merge(clock, thread.clock, BLOCK, thread.run.clock_size)
     clock[WARPS + thread.index // 32] = advance(thread.run)
 
 
-@out_of_line
+@native
 def order_lanes(warp: Thread, group: int) -> None:
     """After this, each of these lanes has seen what the others did and saw."""
     merged = warp.run.merged
@@ -97,7 +97,7 @@ def fence(thread: Thread, spans_grid: int) -> None:
     merge(run.fenced, thread.clock, run.proxied, run.clock_size)
 
 
-@out_of_line
+@native
 def pass_on_fences(thread: Thread, flags: int) -> None:
     """A strong write releases the fences that its thread has passed, and a strong read acquires them."""
     run = thread.run

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from ..native.subset import native, out_of_line
+from ..native.subset import native
 from .clocks import author_of, follows, merge, publish
 from .faults import fail
-from .hopper_state import LOAD, SOURCE_READ, STORE
 from .mbarriers import complete_phase
-from .state import BLOCK, EXITED, TIME_SHIFT, Block, Problem, Run, Thread
+from .state import BLOCK, EXITED, LOAD, SOURCE_READ, STORE, TIME_SHIFT, Block, Problem, Run, Thread
 from .tickets import has_ended, oldest_ticket, ticket_of
 
 
@@ -34,7 +33,7 @@ def await_cluster(thread: Thread) -> int:
     return 1
 
 
-@out_of_line
+@native
 def release_cluster(run: Run) -> bool:
     """Complete the barrier's phase, if every thread has arrived or exited."""
     barrier = run.cluster_barrier
@@ -50,7 +49,7 @@ def release_cluster(run: Run) -> bool:
     return True
 
 
-@out_of_line
+@native
 def check_exit(run: Run, block: Block) -> int:
     """A block's last thread has exited. Some thread of it must have seen the end of every use of its memory."""
     last = block.threads

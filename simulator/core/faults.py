@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from ..native.subset import out_of_line
+from ..native.subset import native
 from .state import FAULTED, Fault, Thread
 
 
-@out_of_line
+@native
 def describe(fault: Fault, thread: Thread, problem: int, flags: int, other: int) -> None:
     fault.problem = problem
     fault.thread = thread.index
@@ -19,7 +19,7 @@ def describe(fault: Fault, thread: Thread, problem: int, flags: int, other: int)
     fault.other = other
 
 
-@out_of_line
+@native
 def fail(thread: Thread, problem: int, flags: int, other: int) -> int:
     """Stop the launch. Gives 0, which is how native functions say that they failed."""
     if not thread.run.fault.problem:

@@ -5,8 +5,18 @@ from __future__ import annotations
 from ..native.structs import WORD, Words
 from ..native.subset import fill_bytes, native
 from .faults import fail
-from .hopper_state import ACCESSED, ACCUMULATES, MARK_COUNT_SHIFT, MARK_KIND_MASK, Operand
-from .state import FIRST_REGISTER, SITE_MASK, SITE_SHIFT, Problem, Thread
+from .state import (
+    ACCESSED,
+    ACCUMULATES,
+    FIRST_REGISTER,
+    MARK_COUNT_SHIFT,
+    MARK_KIND_MASK,
+    SITE_MASK,
+    SITE_SHIFT,
+    Operand,
+    Problem,
+    Thread,
+)
 
 
 @native

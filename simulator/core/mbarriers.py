@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from ..native.structs import WORD, Words
-from ..native.subset import copy_bytes, fill_bytes, native, out_of_line
+from ..native.subset import copy_bytes, fill_bytes, native
 from .accesses import locate, store
 from .clocks import advance, follows, merge, publish, stamp_of
 from .copies import land_oldest
 from .faults import fail
-from .hopper_state import LOAD, MBARRIER_LIMIT, MBARRIERS
 from .state import (
     BLOCK,
     CLOCK_SIZE,
+    LOAD,
     LOW_HALF,
     MAX_COPIES,
+    MBARRIER_LIMIT,
     MBARRIER_MARK,
+    MBARRIERS,
     PHASE_CLOCKS,
     READS,
     SHARED,
@@ -61,7 +63,7 @@ def init_mbarrier(thread: Thread, space: int, location: int, count: int) -> int:
     return store(thread, space, location, WORD, WRITES)
 
 
-@out_of_line
+@native
 def find_mbarrier(thread: Thread, space: int, location: int, flags: int) -> int:
     """The address of its state, or 0."""
     run = thread.run
@@ -91,7 +93,7 @@ def complete_phase(thread: Thread, barrier: Mbarrier) -> None:
     copy_bytes(barrier.completed.address, barrier.arrived.address, thread.run.clock_size * WORD)
 
 
-@out_of_line
+@native
 def expect_bytes(thread: Thread, barrier: Mbarrier, count: int) -> int:
     """A negative count is of bytes that have come. The phase completes when it lacks neither bytes nor arrivals."""
     run = thread.run
@@ -105,7 +107,7 @@ def expect_bytes(thread: Thread, barrier: Mbarrier, count: int) -> int:
     return 1
 
 
-@out_of_line
+@native
 def arrive_at_mbarrier(thread: Thread, barrier: Mbarrier, count: int, size: int, dropped: int) -> int:
     """Expect `size` more bytes, and arrive. The thread's offer becomes the state from before."""
     if count < 1 or count > MBARRIER_LIMIT:

@@ -8,8 +8,8 @@ from __future__ import annotations
 from ..native.subset import copy_bytes, native, read_byte
 from .clocks import follows, pass_on_fences, stamp_of
 from .faults import describe, fail
-from .hopper_state import ALL_WRITTEN
 from .state import (
+    ALL_WRITTEN,
     BLOCK,
     FILLED,
     FLAG_MASK,

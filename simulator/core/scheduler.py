@@ -11,7 +11,6 @@ from .barriers import arrive, finish_wait, release, reset
 from .clocks import advance, order_lanes
 from .clusters import check_exit, release_cluster
 from .faults import fail
-from .hopper_state import WARPGROUP
 from .mbarriers import clear_mbarrier, is_phase_over
 from .state import (
     ALL_LANES,
@@ -33,6 +32,7 @@ from .state import (
     SAME_INSTRUCTION,
     TAKES_WHO_COMES,
     TIMED_BLOCKS,
+    WARPGROUP,
     Block,
     Problem,
     Run,

@@ -6,10 +6,9 @@ ordered after the wait for its group.
 
 from __future__ import annotations
 
-from ..native.subset import native, out_of_line
+from ..native.subset import native
 from .clocks import advance, author_of, follows, stamp_of
-from .hopper_state import LOAD, PRODUCT, SOURCE_READ, STORE, TICKETS, Groups, Ticket
-from .state import PHASE_CLOCKS, TIME_SHIFT, Run, Thread
+from .state import LOAD, PHASE_CLOCKS, PRODUCT, SOURCE_READ, STORE, TICKETS, TIME_SHIFT, Groups, Run, Thread, Ticket
 
 
 @native
@@ -23,7 +22,7 @@ def oldest_ticket(run: Run) -> int:
     return max(run.first_ticket, run.last_ticket - TICKETS + 1)
 
 
-@out_of_line
+@native
 def issue(thread: Thread, kind: int, group: int) -> int:
     """The number of a new ticket. A load's group is its mbarrier's number."""
     run = thread.run
@@ -38,7 +37,7 @@ def issue(thread: Thread, kind: int, group: int) -> int:
     return run.last_ticket
 
 
-@out_of_line
+@native
 def follows_wait(thread: Thread, wait: int) -> bool:
     return wait != 0 and follows(thread, wait)
 
@@ -61,7 +60,7 @@ def has_ended(thread: Thread, number: int) -> bool:
     return False
 
 
-@out_of_line
+@native
 def ticket_at(run: Run, time: int) -> int:
     """The number of the last ticket that was issued by some time, or 0."""
     low = oldest_ticket(run) - 1
@@ -75,7 +74,7 @@ def ticket_at(run: Run, time: int) -> int:
     return low if low >= oldest_ticket(run) else 0
 
 
-@out_of_line
+@native
 def end_groups(thread: Thread, groups: Groups, groups_left: int, kind: int, wait: int) -> None:
     """Wait for all but the latest committed groups. `wait` says which of each ticket's waits this is."""
     run = thread.run

@@ -3,15 +3,31 @@
 from __future__ import annotations
 
 from ..native.structs import WORD, Words
-from ..native.subset import invoke, native, out_of_line
+from ..native.subset import invoke, native
 from .accesses import locate
 from .bulk_copies import swizzled
 from .chunks import read_chunk
 from .clocks import order_lanes
 from .faults import fail
-from .hopper_state import ACCUMULATES, MULTIPLIES, PRODUCT, WARPGROUP, Operand, Product
 from .marks import claim_registers
-from .state import ALL_LANES, AT_REGISTER_POOL, AT_WARPGROUP, EXITED, LOW_HALF, READS, RUNNABLE, SHARED, Problem, Thread
+from .state import (
+    ACCUMULATES,
+    ALL_LANES,
+    AT_REGISTER_POOL,
+    AT_WARPGROUP,
+    EXITED,
+    LOW_HALF,
+    MULTIPLIES,
+    PRODUCT,
+    READS,
+    RUNNABLE,
+    SHARED,
+    WARPGROUP,
+    Operand,
+    Problem,
+    Product,
+    Thread,
+)
 from .tickets import end_groups, issue
 
 ROW_BYTES = 32 * WORD  # A row of A or a column of B has 32 bytes, whose elements become f64.
@@ -24,7 +40,7 @@ def place_in_block(thread: Thread) -> int:
     return thread.index - thread.block.threads.index
 
 
-@out_of_line
+@native
 def meet_warpgroup(first: Thread) -> bool:
     """Complete the instruction at which a warpgroup waits, if all of it has come."""
     count = min(WARPGROUP, first.run.block_threads - place_in_block(first))
@@ -92,7 +108,7 @@ def chunk_address(descriptor: int, is_transposed: int, line: int, piece: int) ->
     return swizzled(((descriptor & 0x3FFF) << 4) + line % 8 * width + offset, width, descriptor >> 49 & 7)
 
 
-@out_of_line
+@native
 def load_matrix(first: Thread, descriptor: int, is_transposed: int, is_left: int, ticket: int) -> int:
     """Decode A or B from shared memory into rows of f64. Each warp reads its own rows of A, and all of B."""
     run = first.run

@@ -12,7 +12,6 @@ import ctypes
 import inspect
 from collections.abc import Callable
 from functools import cache
-from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 from .code import Code, load_functions
@@ -21,8 +20,6 @@ from .structs import STRUCTS, WORD, Struct
 F = TypeVar("F", bound=Callable[..., Any])
 
 _functions: list[Any] = []
-_deferred_modules: set[str] = set()
-_out_of_line: set[Any] = set()
 _primitives: dict[Any, list[str]] = {}
 
 _OPERATORS: dict[type, str] = {
@@ -35,12 +32,6 @@ _OPERATORS: dict[type, str] = {
 def native(function: F) -> F:
     _functions.append(function)
     return function
-
-
-def out_of_line(function: F) -> F:
-    """A native function that is never inlined. Most kernels do not run it, and its copies would slow each start."""
-    _out_of_line.add(function)
-    return native(function)
 
 
 def primitive(*instructions: str) -> Callable[[F], F]:
@@ -77,31 +68,17 @@ def leading_zeros(value: int) -> int: ...
 def invoke(function: int, first: int, second: int, third: int) -> None: ...
 
 
-def defer(*modules: ModuleType) -> None:
-    """Leave these modules' functions to a second batch, which a process that never asks for one does not compile."""
-    _deferred_modules.update(module.__name__ for module in modules)
-
-
-def address_of(function: Callable[..., Any]) -> int:
-    """The first call compiles the function's whole batch."""
-    return _batch(function.__module__ in _deferred_modules)[function]
-
-
 @cache
-def _batch(is_deferred: bool) -> dict[Any, int]:
-    """A batch has its own copy of whatever it calls, for LLVM to inline."""
-    members = [each for each in _functions if (each.__module__ in _deferred_modules) == is_deferred]
-    needed, compiled = list(members), list[Code]()
-    for function in needed:  # The list grows meanwhile.
-        compiled.append((compiler := _Compiler(function)).code)
-        needed += [callee for callee in dict.fromkeys(compiler.callees) if callee not in needed]
-    found = load_functions(compiled, [function.__name__ for function in members], optimise=True)
-    return dict(zip(members, found, strict=True))
+def addresses() -> dict[Any, int]:
+    """Where each native function is. The first call compiles them all."""
+    compiled = [_Compiler(function).code for function in _functions]
+    found = load_functions(compiled, [function.__name__ for function in _functions], optimise=True)
+    return dict(zip(_functions, found, strict=True))
 
 
 def call_native(function: Callable[..., Any], argument: int) -> int:
     """Other Python threads go on meanwhile."""
-    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(address_of(function))(argument)
+    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(addresses()[function])(argument)
 
 
 class _Word(NamedTuple):
@@ -113,11 +90,9 @@ class _Compiler:
     def __init__(self, function: Any) -> None:
         definition: Any = ast.parse(inspect.getsource(function)).body[0]
         parameters = [argument.arg for argument in definition.args.args]
-        header = f"i64 @{function.__name__}({', '.join(f'i64 %{name}' for name in parameters)})"
-        self.code = Code(header + " noinline" * (function in _out_of_line))
+        self.code = Code(f"i64 @{function.__name__}({', '.join(f'i64 %{name}' for name in parameters)})")
         self.globals = {"min": min, "max": max, **function.__globals__}
         self.variables: dict[str, _Word] = {}
-        self.callees: list[Any] = []
         self.loops: list[tuple[str, str]] = []  # Where `continue` and `break` go.
         for name in parameters:
             self.assign(ast.Name(name), _Word(f"%{name}", function.__annotations__[name]))
@@ -256,6 +231,5 @@ class _Compiler:
                 else:
                     last = self.code.compute(instruction)
             return _Word(last)
-        self.callees.append(callee)
         listed = ", ".join(f"i64 {argument}" for argument in arguments)
         return _Word(self.code.compute(f"call i64 @{callee.__name__}({listed})"), callee.__annotations__["return"])

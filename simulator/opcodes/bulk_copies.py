@@ -13,8 +13,7 @@ from ..core.bulk_copies import (
     wait_for_bulk,
 )
 from ..core.clocks import fence_proxy
-from ..core.hopper_state import Transfer
-from ..core.state import CLUSTER, GLOBAL, LOW_HALF, SHARED
+from ..core.state import CLUSTER, GLOBAL, LOW_HALF, SHARED, Transfer
 from ..native.structs import WORD
 from .memory import skip_cache_policy
 from .op import Op

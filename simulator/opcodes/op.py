@@ -14,7 +14,7 @@ from ...base.errors import FusileError
 from ..core.state import AT_MEETING, FIRST_SPECIAL, SPECIAL_REGISTERS, Record, Run, Thread
 from ..native.code import Code
 from ..native.structs import WORD
-from ..native.subset import address_of
+from ..native.subset import addresses
 from ..native.values import Number, Value, constant
 from ..ptx import type_bits
 
@@ -119,7 +119,7 @@ class Op:
 
     def call(self, function: Callable[..., Any], *arguments: Number) -> Value:
         listed = ", ".join(str(self.thread.like(argument).to("u64")) for argument in arguments)
-        return self.thread.emit("u64", f"call i64 inttoptr (i64 {address_of(function)} to ptr)({listed})")
+        return self.thread.emit("u64", f"call i64 inttoptr (i64 {addresses()[function]} to ptr)({listed})")
 
     def attempt(self, function: Callable[..., Any], *arguments: Number) -> Value:
         """Call a native function of the thread that gives 0 if it has failed."""

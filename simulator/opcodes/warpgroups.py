@@ -6,9 +6,8 @@ import re
 from functools import partial
 
 from ...base.errors import FusileError
-from ..core.hopper_state import Product
 from ..core.marks import access_registers, clear_marks, move_register
-from ..core.state import AT_WARPGROUP
+from ..core.state import AT_WARPGROUP, Product
 from ..core.warpgroups import ROW_BYTES, commit_products, multiply, set_register_count, wait_for_products
 from ..native.values import Number, Value, join
 from ..ptx import type_bits

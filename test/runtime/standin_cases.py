@@ -164,20 +164,6 @@ def test_a_target_of_one_generation_is_opt_in():
         Accelerator(target="aarch64")
 
 
-def test_targets_of_one_gpu_take_each_others_tensors():
-    """What DLPack brings is on the plain accelerator."""
-    hopper, x, total = Accelerator(target="sm_90a"), on(Accelerator()), on(Accelerator(), np.zeros(32, np.float32))
-    tally_model(hopper).execute(total, x, np.arange(32))
-    assert_same(total.to_numpy(), X - (X * X).sum() / 1024)
-    context = DeviceContext(hopper).create_stream()
-    enqueue_add(context, total, x, 1)
-    context.enqueue_copy(dst=x, src=total)
-    assert_same(x.to_numpy(), X + 1)  # It waits for the other target's stream.
-    assert context.create_tensor_map(x, [4]).tensor.data_ptr == x.data_ptr
-    with pytest.raises(FusileError, match=r"on Accelerator\(index=1\), not on"):
-        scale_model(hopper).execute(on(Accelerator(1)))
-
-
 def test_nothing_is_left_behind():
     def held():
         gc.collect()

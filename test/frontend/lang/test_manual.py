@@ -10,7 +10,7 @@ from fusile import lang
 
 PAGES = {
     name: (Path(__file__).parents[3] / f"docs/{name}.md").read_text()
-    for name in ("custom-ops", "gpu-kernels", "kernels", "tiles")
+    for name in ("custom-ops", "gpu-kernels", "gpu-matmul", "hopper", "kernels", "pipelining", "tiles")
 }
 
 
