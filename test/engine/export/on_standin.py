@@ -10,7 +10,7 @@ import pytest
 from cuda.bindings import driver as cu
 from exporting import build, check_net, execute_net, net, net_inputs
 
-from fusile import Accelerator, FusileError, InferenceSession, Tensor
+from fusile import Accelerator, DType, FusileError, Graph, InferenceSession, Tensor, TensorType, ops
 from fusile.runtime.exported import Options
 
 standin, folder = cuda_standin.install(), Path.cwd()
@@ -66,3 +66,12 @@ InferenceSession([Accelerator(0)]).load(Path(__file__).with_name("released") / "
 looping, calls = InferenceSession([Accelerator(0)]).load("libloops.so"), Tensor.from_numpy(np.zeros(1, np.int32))
 found = looping.execute(np.array([5, 2]), np.array(1), calls.to(Accelerator(0)))
 assert [y.to_numpy().tolist() for y in found] == [[5], [5, 2, 5, 6], [7, 12]]
+
+# The host program encodes tensor maps, in a library and in a replay too.
+hopper, types = Accelerator(0, target="sm_90a"), [TensorType(DType.float16, [72, 72])] * 2
+square = InferenceSession([hopper]).load(Graph("product", ops.matmul, types))
+square.export("libproduct.so")
+a, b = np.random.default_rng(0).integers(-3, 4, (2, 72, 72)).astype(np.float16)
+for call in (InferenceSession([hopper]).load("libproduct.so").execute, lambda *inputs: square.capture(*inputs)()):
+    standin.backend.calls.clear()
+    assert (call(a, b)[0].to_numpy() == a @ b).all() and standin.backend.calls["cuTensorMapEncodeTiled"] >= 2
