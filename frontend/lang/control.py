@@ -284,7 +284,8 @@ def run_for(iterable: Any, body: Callable[[Any], None], targets: str, stop: str 
 
     def step(counter: Index, numbers: list[Scalar]) -> list[Any]:
         carried.enter(numbers)
-        body(iterable.item(iterable.at(counter)))
+        number = iterable.at(counter)
+        body(number if iterable.item is None else iterable.item(number))
         return carried.leave()
 
     with forbid_mutation([body], variables.cells.values()):

@@ -24,7 +24,7 @@ class Range:
     step: Any
     independent: type[kernel.LoopOp] | None
     unroll: int = 1
-    item: Callable[[Any], Any] = lambda number: number  # What the loop's name is, for each number.
+    item: Callable[[Any], Any] | None = None  # It starts each step, and gives the loop's name for its number.
 
     @staticmethod
     def of(bounds: Sequence[Any], independent: type[kernel.LoopOp] | None = None) -> Range:
@@ -54,7 +54,8 @@ class Range:
 
     def _as_python(self) -> range:
         """Outside a `for` statement, as in a comprehension, a range is plain Python."""
-        if self.independent is not None or any(isinstance(x, Scalar) for x in (self.start, self.stop, self.step)):
+        is_special = self.independent is not None or self.item is not None
+        if is_special or any(isinstance(x, Scalar) for x in (self.start, self.stop, self.step)):
             raise FusileError(
                 "this range only works directly in a `for` statement, in code whose source Python can find"
             )
@@ -70,7 +71,7 @@ class Range:
         return len(self._as_python())
 
     def __reversed__(self) -> Any:
-        return Range(self.at(self.count - 1), self.start - self.step, -self.step, self.independent)
+        return replace(self, start=self.at(self.count - 1), stop=self.start - self.step, step=-self.step)
 
 
 def parallel_range(*bounds: Index) -> Any:

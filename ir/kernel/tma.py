@@ -123,7 +123,7 @@ class WaitForStoresOp(ThreadOp):
 
 @irdl_op_definition
 class AsyncFenceOp(ThreadOp):
-    """Let TMA and `wgmma` see the thread's earlier stores to shared memory."""
+    """Order the thread's earlier loads and stores of shared memory before those of TMA and `wgmma`."""
 
     name = "kernel.async_fence"
     SYNTAX: ClassVar = ""

@@ -26,9 +26,20 @@ from ...ir.builder import Builder
 from ...ir.expr import Dim, round_up
 from ...ir.locations import describe
 from ...ir.structure import erase, remove_unused, replace
+from ...ir.syntax import FLAG
 from ...ir.types import TensorType
 from .pipelining import schedule as schedules
-from .pipelining.bodies import PlainLoop, lagging_wait, loop_marked_by, refusal, tma_loads_in, within
+from .pipelining.bodies import (
+    PlainLoop,
+    lagging_wait,
+    loop_marked_by,
+    refusal,
+    require_finished,
+    tma_loads_in,
+    within,
+    written_by,
+)
+from .pipelining.copies import may_land_late
 from .pipelining.emitter import Emitter, Part, Ring, Work
 from .pipelining.schedule import Schedule
 from .pipelining.table import table
@@ -70,6 +81,8 @@ class PipelineLoops(ModulePass):
             Builder(loop).insert(kernel.BarrierOp.make())
         else:
             schedule = self._chosen(schedules.with_copies(depth), mark)
+            for store in may_land_late(loop, body):
+                store.properties["asynchronous"] = FLAG
         staged = {memory: _buffers(loop, memory, schedule.buffers) for memory in body.staged}
         for op in [op for op in loop.body.block.ops if isinstance(op, kernel.SharedOp) and op.result not in staged]:
             Builder(loop).insert(loop.body.block.detach_op(op))
@@ -85,6 +98,9 @@ class PipelineLoops(ModulePass):
         marks = [op for op in graph.users(declared.result) if isinstance(op, kernel.TakeStageOp)]
         bodies = {mark: [op for op in loop_marked_by(mark).body.block.ops if op is not mark][:-1] for mark in marks}
         consumers = [mark for mark in marks if mark.role.data == "consumer"]
+        filled = {written_by(op) for mark in marks if mark not in consumers for op in within(bodies[mark])}
+        for mark in consumers:
+            require_finished(bodies[mark], filled)
         waits = {mark: lagging_wait(loop_marked_by(mark), bodies[mark]) for mark in consumers}
         overlaps = depth > 1 and bool(waits) and all(waits.values())
         schedule = self._chosen(schedules.with_roles(depth, overlaps, blocks), declared)

@@ -121,7 +121,8 @@ class _Checker:
                 position = builder.index(at[0] if access.flat else tensor.offset(at))
                 if not isinstance(access, kernel.StoreOp):
                     self._check_written(access.ref, position, access, "is read before it is written")
-                builder.store(self.written[access.ref], [position], True)
+                if not isinstance(access, kernel.LoadOp):
+                    builder.store(self.written[access.ref], [position], True)
             copy = builder.insert(access.clone())
             if lanes > 1 and builder.mask is not None:
                 copy.operands = [*access.operands[: None if access.mask is None else -1], builder.mask.ssa]

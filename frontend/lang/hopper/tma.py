@@ -113,7 +113,7 @@ def wait_for_stores(pending: int = 0) -> None:
 
 
 def async_fence() -> None:
-    """`fence.proxy.async`: let TMA and `wgmma` see what this thread has stored to shared memory."""
+    """`fence.proxy.async`: order this thread's loads and stores of shared memory before TMA's and `wgmma`'s."""
     hopper_builder("async_fence").insert(kernel.AsyncFenceOp.make())
 
 

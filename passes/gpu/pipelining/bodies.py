@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects import scf
@@ -11,11 +11,14 @@ from xdsl.traits import IsTerminator, Pure
 
 from ....base.errors import LocatedError
 from ....ir import graph, kernel
+from ....ir.builder.core import constant_of
 from ....ir.locations import describe, quote
 
 _WRITES = kernel.StoreOp | kernel.StoreMatricesOp | kernel.AtomicAccessOp
 _READS = kernel.LoadOp | kernel.LoadMatricesOp | kernel.AtomicAccessOp
-_HARMLESS = kernel.LoadOp | kernel.TensorMapOp | kernel.ClusterOp | kernel.PrefetchOp | kernel.HasFailedOp
+_CHECKS = kernel.CheckOp | kernel.HasFailedOp
+_HARMLESS = kernel.LoadOp | kernel.TensorMapOp | kernel.ClusterOp | kernel.PrefetchOp | kernel.FastExp2Op | _CHECKS
+_SIGNALS = kernel.ArriveOp | kernel.BarrierOp | kernel.NamedBarrierOp | kernel.ClusterBarrierOp | kernel.AtomicAccessOp
 _WGMMA = kernel.WgmmaOp | kernel.WgmmaFenceOp | kernel.WaitForWgmmaOp
 
 
@@ -26,6 +29,8 @@ def refusal(op: Operation, problem: str) -> LocatedError:
 def loop_marked_by(mark: Operation) -> scf.ForOp:
     if not isinstance(loop := mark.parent_op(), scf.ForOp):
         raise refusal(mark, "a pipelined loop cannot `break` or `return`, since later steps' loads have already begun")
+    if (constant_of(loop.lb), constant_of(loop.step)) != (0, 1):
+        raise refusal(mark, "a pipelined loop must count from 0 in steps of 1")
     return loop
 
 
@@ -38,7 +43,7 @@ def _memory_at(address: SSAValue) -> SSAValue | None:
     return op.ref if isinstance(op, kernel.AddressOp) else None
 
 
-def _written_by(op: Operation) -> SSAValue | None:
+def written_by(op: Operation) -> SSAValue | None:
     if isinstance(op, kernel.TmaOp):
         return _memory_at(op.shared) if isinstance(op, kernel.TmaLoadOp) else op.described.ref
     return op.sums if isinstance(op, kernel.WgmmaOp) else op.ref if isinstance(op, _WRITES) else None
@@ -49,9 +54,11 @@ def _read_by(op: Operation) -> SSAValue | None:
 
 
 def only_computes(op: Operation) -> bool:
-    return all(
-        x.regions or x.has_trait(Pure) or x.has_trait(IsTerminator) or isinstance(x, _HARMLESS) for x in op.walk()
-    )
+    return all(x.regions or _is_pure(x) or x.has_trait(IsTerminator) or isinstance(x, _HARMLESS) for x in op.walk())
+
+
+def _is_pure(op: Operation) -> bool:
+    return not (op.effects or op.pointers) if isinstance(op, kernel.EscapeOp) else op.has_trait(Pure)
 
 
 def tma_loads_in(ops: Sequence[Operation]) -> list[kernel.TmaLoadOp]:
@@ -74,12 +81,41 @@ def lagging_wait(loop: scf.ForOp, ops: Sequence[Operation]) -> kernel.WaitForWgm
     if len(commits) != 1 or commits[0] not in ops or any(op.part is not None for op in products):
         return None
     # Only the stage is kept for another turn, so no other shared memory may be written meanwhile.
-    if any(isinstance(_owner(_written_by(op)), kernel.SharedOp | kernel.PointeeOp) for op in inside):
+    if any(isinstance(_owner(written_by(op)), kernel.SharedOp | kernel.PointeeOp) for op in inside):
+        return None
+    # A signal would tell other threads that the step before is over.
+    if any(isinstance(op, _SIGNALS) for op in inside):
         return None
     sums = {*wait.matrices, *(op.sums for op in products)}
     uses = [user for matrix in sums for user in graph.users(matrix) if loop.is_ancestor(user)]
     is_untouched = all(isinstance(user, _WGMMA) for user in uses)
     return wait if is_untouched and not any(loop.is_ancestor(matrix.owner) for matrix in sums) else None
+
+
+def require_finished(ops: Sequence[Operation], filled: Collection[SSAValue | None]) -> None:
+    """A step's buffer is given up when it ends, so nothing that it has started may still be reading the buffer."""
+    inside = list(within(ops))
+    multiplies = any(isinstance(op, kernel.DescriptorOp) and _memory_at(op.address) in filled for op in inside)
+    for position, op in enumerate(inside):
+        if isinstance(op, kernel.WgmmaOp) and multiplies:
+            kind, name = kernel.WaitForWgmmaOp, "wait_for_wgmma"
+        elif isinstance(op, kernel.TmaStoreOp) and _memory_at(op.shared) in filled:
+            kind, name = kernel.WaitForStoresOp, "wait_for_stores"
+        else:
+            continue
+        if not any(isinstance(later, kind) and not later.pending.data for later in inside[position:]):
+            raise refusal(
+                op, f"a later step's load would overwrite what this reads; call {name}, with none pending, in its step"
+            )
+
+
+def threads_touch_shared(ops: Sequence[Operation]) -> bool:
+    """By their own loads and stores, rather than by TMA or `wgmma`."""
+    return any(
+        (isinstance(op, kernel.EscapeOp) and not _is_pure(op))
+        or (isinstance(op, _READS | _WRITES) and isinstance(op.ref.owner, kernel.SharedOp | kernel.PointeeOp))
+        for op in within(ops)
+    )
 
 
 def _owner(ref: SSAValue | None) -> object:
@@ -106,34 +142,37 @@ class PlainLoop:
             raise refusal(mark, "a pipelined loop needs a lang.barrier() between its loads and their use")
         cut = ops.index(barriers[0])
         loads, computes = ops[:cut], ops[cut + 1 : -1 if ops[-1] is barriers[-1] else None]
-        filled = set(map(_written_by, within(loads)))
+        filled = set(map(written_by, within(loads)))
         made = [op.result for op in loop.body.block.ops if isinstance(op, kernel.SharedOp) and op.aliased is None]
         staged: list[SSAValue] = [memory for memory in made if memory in filled]
         if not staged:
             raise refusal(mark, "before its barrier, a pipelined loop must fill lang.shared memory that is made in it")
         _check_loads(loop, loads, computes, staged)
         _check_tma(loads, staged)
+        require_finished(computes, staged)
         return PlainLoop(loads, [*_needed(loads, [*computes, end]), *computes], staged)
 
 
 def _check_loads(loop: scf.ForOp, loads: list[Operation], computes: list[Operation], staged: list[SSAValue]) -> None:
     """That they mean the same when they run some steps early."""
     early, carried = set(within(loads)), set(loop.body.block.args[1:])
-    changed = {ref for op in within(computes) if (ref := _written_by(op)) is not None}
+    changed = {ref for op in within(computes) if (ref := written_by(op)) is not None}
     for op in within([*loads, *computes]):
-        if isinstance(op, kernel.CommitCopiesOp | kernel.WaitForCopiesOp | kernel.PipelinedOp):
+        if isinstance(op, kernel.CommitCopiesOp | kernel.WaitForCopiesOp | kernel.PipelinedOp | kernel.RingOp):
             raise refusal(op, "a pipelined loop commits and waits for its copies itself, and cannot hold another")
-        if op not in early and _written_by(op) in staged:
+        if isinstance(op, kernel.AccessOp) and op.flat is None:
+            raise refusal(op, "pipeline-loops needs offsets; run lower-layouts first")
+        if op not in early and written_by(op) in staged:
             raise refusal(op, "after a pipelined loop's barrier, the memory that it has loaded can only be read")
     for op in within(loads):
-        read, written = _read_by(op), _written_by(op)
+        read, written = _read_by(op), written_by(op)
         is_own = written in staged or (isinstance(local := _owner(written), kernel.LocalOp) and local in early)
-        is_allowed = is_own or op.regions or isinstance(op, kernel.LocalOp | kernel.CheckOp) or only_computes(op)
+        is_allowed = is_own or op.regions or isinstance(op, kernel.LocalOp) or only_computes(op)
         if not is_allowed:
             raise refusal(op, "before its barrier, a pipelined loop can only fill the shared memory that is made in it")
         if not carried.isdisjoint(op.operands) or (read is not None and _may_overlap(read, changed)):
             raise refusal(op, "a pipelined loop's loads run ahead, so they cannot depend on what earlier steps compute")
-        if read in staged:
+        if read is not None and _may_overlap(read, staged):
             raise refusal(op, "a pipelined loop can read what it has loaded only after its barrier")
 
 
@@ -141,20 +180,24 @@ def _check_tma(loads: list[Operation], staged: list[SSAValue]) -> None:
     """One thread runs TMA's loads, and all threads any others."""
     plain = tma_loads_in(loads)
     for op in within(loads) if any(isinstance(op, kernel.TmaLoadOp) for op in within(loads)) else ():
-        if _written_by(op) in staged and (op not in plain or op.properties.get("blocks")):
+        if written_by(op) in staged and (op not in plain or op.properties.get("blocks")):
             raise refusal(op, "with TMA, a pipelined loop's loads must all be tma_load, with no barrier or blocks")
 
 
-def _may_overlap(ref: SSAValue, others: set[SSAValue]) -> bool:
-    """A pointer may lead to any tensor."""
-    outer = [x for x in others if not isinstance(x.owner, kernel.LocalOp | kernel.SharedOp)]
-    if isinstance(ref.owner, kernel.PointeeOp):
-        return bool(outer)
-    return ref in others or (not isinstance(ref.owner, kernel.LocalOp) and any(map(_is_pointee, outer)))
+def _may_overlap(ref: SSAValue, others: Iterable[SSAValue]) -> bool:
+    return any(ref is other or _may_lead_to(ref, other) or _may_lead_to(other, ref) for other in others)
 
 
-def _is_pointee(ref: SSAValue) -> bool:
-    return isinstance(ref.owner, kernel.PointeeOp)
+def _may_lead_to(ref: SSAValue, other: SSAValue) -> bool:
+    """A pointer may lead to any tensor, and to the kernel's own memory if the author has taken its address."""
+    if isinstance(ref.owner, kernel.SharedOp) and isinstance(other.owner, kernel.SharedOp):
+        return bool(ref.owner.aliased and other.owner.aliased)
+    if not isinstance(ref.owner, kernel.PointeeOp):
+        return False
+    addresses = [op.result for op in graph.users(other) if isinstance(op, kernel.AddressOp)]
+    return not isinstance(other.owner, kernel.LocalOp | kernel.SharedOp) or any(
+        not isinstance(user, kernel.TmaOp | kernel.DescriptorOp) for each in addresses for user in graph.users(each)
+    )
 
 
 def _needed(loads: list[Operation], users: list[Operation]) -> list[Operation]:

@@ -18,9 +18,9 @@ from ....ir.builder import Builder, Index, Scalar
 from ....ir.builder.mbarriers import as_operand, new_barriers
 from ....ir.expr import Dim, maximum, minimum
 from ....ir.structure import copy_of_op
-from ....ir.syntax import FLAG, terminator
+from ....ir.syntax import terminator
 from ....ir.types import TensorType
-from .bodies import tma_loads_in, within
+from .bodies import threads_touch_shared, tma_loads_in, within
 from .schedule import Action, Do, Role, Schedule
 
 _ALL_LANES = 0xFFFFFFFF
@@ -134,6 +134,9 @@ class Emitter:
                 copies, results = self._copy(part, step, builder.opaque(position % schedule.buffers), carried)
                 if full is not None:
                     self._count_bytes(tma_loads_in(copies), full)
+                elif schedule.uses_tma and threads_touch_shared(copies):
+                    # No barrier orders a thread's loads before TMA's next writes, which can overtake them.
+                    builder.insert(kernel.AsyncFenceOp.make())
                 return results
             case Do.WAIT_FULL | Do.WAIT_EMPTY:
                 barrier = self._barrier(stage if action.do is Do.WAIT_FULL else schedule.depth + stage)
@@ -200,5 +203,3 @@ class Emitter:
         index_map, variables, _ = self.builder.pack([start + offset])
         access.operands = [memory, *variables, *access.operands[1 + access.index.rank :]]
         access.set("map", index_map)
-        if isinstance(access, kernel.StoreOp) and not self.schedule.uses_tma:
-            access.properties["asynchronous"] = FLAG
