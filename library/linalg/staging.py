@@ -19,7 +19,7 @@ from typing import Any
 
 from ...base.dtypes import DType
 from ...frontend.lang import api as lang
-from ..structured.scheduler import place_in_bands
+from ..structured import place_in_bands
 from .product import Product
 
 

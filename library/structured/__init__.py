@@ -3,6 +3,6 @@
 from .epilogue import EpilogueWriter
 from .ring import Ring
 from .roles import Roles
-from .scheduler import TileScheduler
+from .scheduler import TileScheduler, place_in_bands
 
-__all__ = ["EpilogueWriter", "Ring", "Roles", "TileScheduler"]
+__all__ = ["EpilogueWriter", "Ring", "Roles", "TileScheduler", "place_in_bands"]

@@ -26,10 +26,11 @@ def test_the_committed_pages_are_current(tmp_path):
 
 def test_every_public_name_is_there():
     modules = {"ops": ops, "lang": lang, "lang.intrinsics": lang.intrinsics, "library": library, "testing": testing}
+    modules["library.structured"] = library.structured
     names = [f"{prefix}.{name}" for prefix, module in modules.items() for name in module.__all__]
     names += [op.name for dialect in (Graph, Kernel, Host) for op in dialect.operations] + default_pipeline().names
     text = "".join(pages().values())
-    assert [name for name in names if f"# `{name}`\n" not in text] == ["lang.intrinsics"]
+    assert [name for name in names if f"# `{name}`\n" not in text] == ["lang.intrinsics", "library.structured"]
     assert "ops.tril(x, /, *, k: Dim = 0) -> TensorValue\n```\n\nZero what is above diagonal" in text
     assert "%result = graph.matmul %lhs, %rhs (kernel <kernel>)? : <type>\n" in text
     assert "`library.PRODUCT`\n\nThe product." in text
