@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-torch test-sim test-long conformance lint format docs bench gpu-check
+.PHONY: demo test test-torch test-nvidia test-sim test-long conformance lint format docs bench gpu-check
 
 demo: .venv/has-core
 	$(BIN)/python examples/transformer_block.py
@@ -14,6 +14,10 @@ test: .venv/has-test
 # These need PyTorch, which is a download of some GB on most machines, so they are not part of `make test`.
 test-torch: .venv/has-test-torch
 	$(BIN)/pytest --quiet --numprocesses auto test/pytorch
+
+# NCCL's and NVSHMEM's headers come in wheels of 700 MB.
+test-nvidia: .venv/has-test-nvidia
+	$(BIN)/pytest --quiet test/distributed/nvidia/test_standins.py
 
 # The op, custom-op and random-graph tests again, on the simulator, with every kernel assembled by ptxas.
 ON_ANY_DEVICE := test/frontend test/gpu test/library test/passes test/engine/test_random_graphs.py
@@ -48,7 +52,7 @@ bench: .venv/has-bench
 # For a machine with a GPU. With PYTHON given, it uses that as it is, and installs nothing.
 OUT ?= build/gpu-check
 OWN_VENV := $(filter file,$(origin PYTHON))
-gpu-check: $(if $(OWN_VENV),.venv/has-test-torch)
+gpu-check: $(if $(OWN_VENV),.venv/has-test-torch .venv/has-test-nvidia)
 	$(if $(OWN_VENV),$(BIN)/python,$(PYTHON)) benchmarks/gpu_check.py --out $(OUT) test/runtime $(ON_ANY_DEVICE)
 
 $(BIN)/python:

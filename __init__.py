@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import benchmark, lang, library, onnx_backend, ops, profiling, testing
+    from . import benchmark, distributed, lang, library, onnx_backend, ops, profiling, shmem, testing
     from .base.dtypes import DType
     from .base.errors import FusileError
     from .engine.context import DeviceContext
@@ -48,12 +48,14 @@ _HOMES = {
     "accelerator_count": "runtime.devices:accelerator_count",
     "benchmark": "benchmark:",
     "dim": "ir.expr:symbol",
+    "distributed": "distributed:",
     "lang": "lang:",
     "library": "library:",
     "load_weights": "frontend.weights.loading:load_weights",
     "onnx_backend": "onnx_backend:",
     "ops": "ops:",
     "profiling": "profiling:",
+    "shmem": "shmem:",
     "testing": "testing:",
     "torch_op": "engine.torch:torch_op",
 }
@@ -79,12 +81,14 @@ __all__ = [
     "accelerator_count",
     "benchmark",
     "dim",
+    "distributed",
     "lang",
     "library",
     "load_weights",
     "onnx_backend",
     "ops",
     "profiling",
+    "shmem",
     "testing",
     "torch_op",
 ]  # fmt: skip

@@ -2,6 +2,8 @@
 
 from .frontend.graph.attention import attention
 from .frontend.graph.channel_norms import batch_norm, group_norm, instance_norm
+from .frontend.graph.collectives import all_gather, all_reduce, all_to_all, broadcast, recv, reduce_scatter, send
+from .frontend.graph.collectives import count_ranks_with as _count_ranks_with
 from .frontend.graph.contraction import einsum, tensordot, vecdot
 from .frontend.graph.control import cond, while_loop
 from .frontend.graph.convolution import conv, conv_transpose
@@ -136,6 +138,9 @@ __all__ = [
     "acosh",
     "add",
     "all",
+    "all_gather",
+    "all_reduce",
+    "all_to_all",
     "any",
     "arange",
     "argmax",
@@ -156,6 +161,7 @@ __all__ = [
     "bitwise_or",
     "bitwise_right_shift",
     "bitwise_xor",
+    "broadcast",
     "broadcast_arrays",
     "broadcast_to",
     "buffer_load",
@@ -176,7 +182,8 @@ __all__ = [
     "cumulative_prod",
     "cumulative_sum",
     "custom",
-    "dequantize", "dequantize_blocks",
+    "dequantize",
+    "dequantize_blocks",
     "divide",
     "einsum",
     "elu",
@@ -243,6 +250,8 @@ __all__ = [
     "quantize",
     "rebind",
     "reciprocal",
+    "recv",
+    "reduce_scatter",
     "relu",
     "remainder",
     "repeat",
@@ -259,6 +268,7 @@ __all__ = [
     "scatter_along_axis",
     "searchsorted",
     "selective_scan",
+    "send",
     "sigmoid",
     "sign",
     "signbit",
@@ -301,3 +311,12 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]  # fmt: skip
+
+
+def _job_size() -> int:
+    from .distributed import size
+
+    return size()
+
+
+_count_ranks_with(_job_size)

@@ -12,7 +12,7 @@ from .limits import ALIGNMENT, MAX_RANK, MAX_THREADS
 ENTRY_POINT = "fusile_run"
 POOL_ENTRY_POINT = "fusile_parallel_for"
 POOL_STOP = "fusile_stop_pool"
-SERVICES_VERSION = 4
+SERVICES_VERSION = 5
 ERROR_BYTES = 2048
 
 
@@ -52,6 +52,9 @@ class Services(ctypes.Structure):
         ("observe", ctypes.c_void_p),  # void (CallState*, int64 step), before each step and after the last; or NULL
         ("copy_on_device", ctypes.c_void_p),  # cuMemcpyAsync
         ("encode_tensor_map", ctypes.c_void_p),  # cuTensorMapEncodeTiled
+        # For several ranks, as in `base.ranks`.
+        ("communicate", ctypes.c_void_p),
+        ("recipes", ctypes.c_void_p),
     )
 
 

@@ -42,6 +42,15 @@ except fusile.FusileError as error:
     sys.exit(str(error))
 """
 
+HAS_RANKS = """
+import sys, fusile.distributed
+from fusile.runtime.ranks.libraries import nvidia_library
+try:
+    fusile.distributed.rank(), nvidia_library("nccl", "NCCL"), nvidia_library("nvshmem_host", "NVSHMEM")
+except fusile.FusileError as error:
+    sys.exit(str(error))
+"""
+
 DOWNLOAD = """
 import sys
 try:
@@ -88,6 +97,10 @@ def stages(tests: list[str], out: Path, is_rehearsal: bool) -> dict[str, tuple[i
         "sm_90a": (20, ["-c", HAS_HOPPER]),
         "sm_90a tests": (70, [*pytest, "--target=sm_90a", f"--numprocesses={workers}", *HOPPER_TESTS]),
         "sm_90a kernels": (90, ["benchmarks/gpu.py", "--target=sm_90a", *["--rehearse"] * is_rehearsal]),
+        # The real libraries need a real driver.
+        "ranks": (20, ["-c", "raise SystemExit('not in a rehearsal')" if is_rehearsal else HAS_RANKS]),
+        "ranks NCCL": (50, ["test/distributed/collectives.py", "cuda"]),
+        "ranks NVSHMEM": (30, ["test/distributed/symmetric.py", "cuda"]),
         "MiniLM": (25, ["-c", DOWNLOAD]),
         "tests": (LIMIT, [*pytest, f"--numprocesses={workers}", *tests]),
     }
@@ -109,8 +122,9 @@ def main() -> int:
         paths = [site, str(ROOT / "test"), os.environ.get("PYTHONPATH")]
         os.environ.update(PYTHONPATH=os.pathsep.join(filter(None, paths)), PYTHONUNBUFFERED="1")
         for name, (seconds, command) in stages(arguments.tests, out, arguments.rehearse).items():
-            if name.startswith("sm_90a ") and results["sm_90a"] != "ok":
-                results["sm_90a"] = LEFT_OUT
+            # A stage such as "sm_90a tests" needs what the stage "sm_90a" looks for.
+            if (needed := name.partition(" ")[0]) != name and results[needed] != "ok":
+                results[needed] = LEFT_OUT
                 continue
             print(f"\n== {name}", flush=True)
             if name == "tests" and results["MiniLM"] != "ok":  # A machine need not have a network.

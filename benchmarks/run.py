@@ -14,6 +14,7 @@ import mandelbrot
 import matmul
 import networks
 import overhead
+import ranks
 import results
 import rows
 import scaling
@@ -38,6 +39,7 @@ SUITES = TARGETS | {
     "warm-start": starting.warm_start,
     "exported": exported.against_jit,
     "llama": llama.against_llama_cpp,
+    "ranks": ranks.two_ranks,
     "scaling": scaling.every_chain,
 }
 PEERS = {"ONNX Runtime": "onnxruntime", "PyTorch": "torch", "JAX": "jax", "Numba": "numba"}

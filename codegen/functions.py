@@ -10,6 +10,7 @@ from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from ..base.errors import FusileError
 from ..base.limits import ALIGNMENT
+from ..base.ranks import Call, Word
 from ..ir import kernel
 from ..ir.attributes import scalar_of, type_of
 from ..ir.builder.core import constant_of
@@ -20,6 +21,7 @@ from .accesses import Access
 from .escapes import emit_escape
 from .expressions import Expressions
 from .llvm import I8, I64, POINTER, Emitter, Value, ir, lane_numbers, lanes_of
+from .ranks import emit_call
 from .scalars import RULES
 
 STATE = "state"  # The key of the call's state among a function's values.
@@ -71,6 +73,10 @@ class Function:
                 return [self.emit.inttoptr(operands[0], POINTER)]
             case kernel.EscapeOp():
                 return emit_escape(self.emit, op, operands)
+            case kernel.CommunicateOp():
+                call = I64(Call[op.call.data.upper()].value)
+                emit_call(self.emit, self.values[STATE], (Word.CALL, *op.words.data), [call, *operands])
+                return []
             case kernel.HasFailedOp():
                 word, _ = self.status_words()
                 return [self.emit.icmp_signed("!=", self.emit.load_atomic(word, "monotonic", 8, typ=I64), I64(0))]

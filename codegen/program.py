@@ -19,6 +19,7 @@ from ..base.abi import ENTRY_POINT, ERROR_BYTES, CallState, OutputMode, Services
 from ..base.dtypes import DType
 from ..base.errors import FusileError
 from ..base.limits import ALIGNMENT
+from ..base.ranks import CALL_FAILED
 from ..ir import host, kernel
 from ..ir.attributes import type_of
 from ..ir.constants import Constant
@@ -47,6 +48,8 @@ class Program:
         self.memory: dict[SSAValue, Value] = {}  # Of cells. `_address` finds the rest.
         self.definitions = {op.bound: op for op in program.walk() if isinstance(op, host.BindOp | host.LetOp)}
         self.constants = {constant: number for number, constant in enumerate(constants_of(program))}
+        codes = kernel.kernels_of(program.get_toplevel_object())  # pyright: ignore[reportArgumentType]
+        self.communicating = {title for title, code in codes.items() if code.calls}
         self.steps = itertools.count()
         changing = {symbol for op in program.walk() if isinstance(op, host.SettingOp) for symbol in op.bound}
         self.keeps_values = bool(changing) or any(isinstance(op, host.CellOp) for op in program.walk())
@@ -311,7 +314,11 @@ class Program:
     def call_kernel(self, op: host.LaunchOp, *extra: Value) -> None:
         function, symbols = self.kernels[op.kernel.data]
         sizes = [self.sizes(symbol.expr) for symbol in symbols]
-        self.emit.call(function, [self.state, *map(self._address, op.operands), *sizes, *extra])
+        emit = self.emit
+        emit.call(function, [self.state, *map(self._address, op.operands), *sizes, *extra])
+        if op.kernel.data in self.communicating:
+            failed = emit.icmp_signed("==", emit.get_field(self.state, CallState.failed_check), I64(CALL_FAILED))
+            self.fail_if(failed, f"{describe(op)}: {{}}", [emit.get_field(self.state, CallState.failed_value, POINTER)])
 
     def report_checks(self, op: host.LaunchOp, first: int = 0) -> None:
         emit = self.emit

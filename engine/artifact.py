@@ -67,3 +67,4 @@ class Artifact:
     steps: Sequence[KernelInfo]  # One for each call of a kernel function, as `Services.observe` counts them.
     explanation: str
     work: Sequence[Work] = ()  # One for each distinct kernel.
+    calls: Sequence[int] = ()  # The `base.ranks.Call`s that it makes between ranks.

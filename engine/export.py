@@ -61,6 +61,8 @@ def plan_export(path: str | os.PathLike[str], target: Target, prefix: str | None
 
 
 def export(artifact: Artifact, destination: Destination, *, external_weights: bool = False) -> None:
+    if artifact.calls:
+        raise FusileError("cannot export: the model calls other ranks, and only a Python program can join them")
     for port in artifact.outputs:
         if not port.is_bounded:
             raise FusileError(

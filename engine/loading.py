@@ -85,6 +85,7 @@ def build_artifact(
         steps=[KernelInfo(op.kernel.data, op.covers.data) for op in ops if isinstance(op, host.LaunchOp)],
         explanation=explanation(recording.flow, program, threads),
         work=recording.work,
+        calls=sorted({int(call) for code in kernel.kernels_of(module).values() for call in code.calls}),
     )
 
 

@@ -95,6 +95,8 @@ class Model:
 
         It takes what `execute` takes. To change an input, copy into its tensor in the replay's `inputs`.
         """
+        if self._artifact.calls and isinstance(self._executable, GpuExecutable):
+            raise FusileError("cannot capture: the ranks' hosts meet in each call, which a CUDA graph cannot hold")
         tensors = self._on_device(inputs)
         for position in inputs_inside_buffers(self._inputs, tensors):
             raise FusileError(f"cannot capture: input {self.input_names[position]!r} shares memory with a buffer")

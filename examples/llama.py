@@ -2,10 +2,14 @@
 
 pip install ".[examples]"
 python examples/llama.py --prompt "Why is the sky blue?" [--model NAME|FOLDER|FILE.gguf] [--quantize q8_0]
+
+Under `mpiexec -n 2` each rank has a share of every layer: see docs/distributed.md.
 """
 
 import argparse
 import codecs
+import contextlib
+import io
 import math
 import os
 import sys
@@ -17,7 +21,20 @@ from typing import NamedTuple
 import numpy as np
 
 import fusile
-from fusile import BufferType, BufferValue, DType, FusileError, Graph, Model, Tensor, TensorType, TensorValue, ops
+from fusile import (
+    BufferType,
+    BufferValue,
+    DType,
+    FusileError,
+    Graph,
+    Model,
+    Tensor,
+    TensorType,
+    TensorValue,
+    Weight,
+    distributed,
+    ops,
+)
 
 try:
     from llama_files import Checkpoint, open_checkpoint
@@ -32,8 +49,12 @@ CHUNK = 256  # The most tokens of a prompt that one call takes, which bounds the
 class Llama:
     """The architecture. Its weights stay as narrow as they are stored, and its activations are float32."""
 
-    def __init__(self, checkpoint: Checkpoint, quantize: str | None = None) -> None:
-        self.checkpoint, self.config, self.quantize = checkpoint, checkpoint.config, quantize
+    def __init__(self, checkpoint: Checkpoint, quantize: str | None = None, *, parallel: bool = False) -> None:
+        """With `parallel`, this rank has only some of the key-value heads, and some of the feed-forward's width."""
+        self.checkpoint, self.config, self.quantize, self.parallel = checkpoint, checkpoint.config, quantize, parallel
+        share = distributed.share if parallel else lambda count, unit=1: range(count)
+        block = math.gcd(self.config.inner_width, 256)  # A cut there splits no quantized block.
+        self.kv_heads, self.inner = share(self.config.kv_heads), share(self.config.inner_width, block)
         # A 16-bit cache is half the memory to read, and rounds far less than quantized weights do.
         self.cache_dtype = DType.float16 if quantize or checkpoint.is_quantized else DType.float32
 
@@ -53,49 +74,69 @@ class Llama:
             logits = self.logits(tokens, cached, cache)
             position = cached[0].astype(DType.int64) + tokens.size  # Each one draws from a seed of its own.
             token = ops.sample(logits, seed ^ (position << 32), temperature=temperature, top_k=top_k, top_p=top_p)
+            token = ops.broadcast(token) if self.parallel else token  # Ranks on unlike CPUs might round apart.
             graph.output(token, logits, names=["token", "logits"])
         return graph
 
     def cache_shape(self, capacity: int | str) -> list[int | str]:
         """Keys and values for each layer, in one page, as there is one sequence."""
-        return [self.config.layers, 2, 1, self.config.kv_heads, capacity, self.config.head_size]
+        return [self.config.layers, 2, 1, len(self.kv_heads), capacity, self.config.head_size]
 
     def logits(self, tokens: TensorValue, cached: TensorValue, cache: BufferValue) -> TensorValue:
         """Those of the token that follows the last."""
         config = self.config
-        embedding = self.matrix("embed_tokens", config.vocabulary, config.width)
+        embedding = self.table("embed_tokens")
         x = embedding[tokens].astype(DType.float32)
         for layer in range(config.layers):
-            x += self.attention(self.norm(x, f"layers.{layer}.input_layernorm"), layer, cached, cache)
-            x += self.feed_forward(self.norm(x, f"layers.{layer}.post_attention_layernorm"), layer)
-        head = embedding if config.tied_head else self.matrix("lm_head", config.vocabulary, config.width)
+            x += self.summed(self.attention(self.norm(x, f"layers.{layer}.input_layernorm"), layer, cached, cache))
+            x += self.summed(self.feed_forward(self.norm(x, f"layers.{layer}.post_attention_layernorm"), layer))
+        head = embedding if config.tied_head else self.table("lm_head")
         return self.norm(x[-1][None], "norm") @ head.T
 
     def attention(self, x: TensorValue, layer: int, cached: TensorValue, cache: BufferValue) -> TensorValue:
         config, count, prefix = self.config, x.shape[0], f"layers.{layer}.self_attn"
+        if not self.kv_heads:  # There are more ranks than key-value heads.
+            return ops.zeros_like(x)
+
+        def columns(heads: int) -> tuple[int, range]:
+            """Of so many heads: all their columns, and those that go with this rank's key-value heads."""
+            width = heads // config.kv_heads * config.head_size
+            return config.kv_heads * width, range(self.kv_heads.start * width, self.kv_heads.stop * width)
+
         q, k, v = (
-            self.linear(x, f"{prefix}.{name}", heads * config.head_size).reshape(count, heads, config.head_size)
+            self.spread(x, f"{prefix}.{name}", *columns(heads)).reshape(count, -1, config.head_size)
             for name, heads in [("q_proj", config.heads), ("k_proj", config.kv_heads), ("v_proj", config.kv_heads)]
         )
         positions = cached + ops.arange(count, dtype=DType.int32)
         q, k = (ops.rotary_embedding(y, positions, config.frequencies, interleaved=config.interleaved) for y in (q, k))
         offsets = ops.arange(2, dtype=DType.int32) * count
         attended = ops.cached_attention(q, k, v, cache, layer=layer, offsets=offsets, lengths=cached)
-        return self.linear(attended.reshape(count, config.heads * config.head_size), f"{prefix}.o_proj", config.width)
+        joined = attended.reshape(count, q.shape[1] * config.head_size)
+        return self.collect(joined, f"{prefix}.o_proj", *columns(config.heads))
 
     def feed_forward(self, x: TensorValue, layer: int) -> TensorValue:
-        gate = self.linear(x, f"layers.{layer}.mlp.gate_proj", self.config.inner_width)
-        up = self.linear(x, f"layers.{layer}.mlp.up_proj", self.config.inner_width)
-        return self.linear(ops.silu(gate) * up, f"layers.{layer}.mlp.down_proj", self.config.width)
+        inner = self.config.inner_width, self.inner
+        gate, up = (self.spread(x, f"layers.{layer}.mlp.{name}", *inner) for name in ("gate_proj", "up_proj"))
+        return self.collect(ops.silu(gate) * up, f"layers.{layer}.mlp.down_proj", *inner)
 
     def norm(self, x: TensorValue, name: str) -> TensorValue:
         return ops.rms_norm(x, ops.constant(self.checkpoint.weight(name, self.config.width)), eps=self.config.epsilon)
 
-    def linear(self, x: TensorValue, name: str, outputs: int) -> TensorValue:
-        return x @ self.matrix(name, outputs, x.shape[-1]).T
+    def spread(self, x: TensorValue, name: str, outputs: int, own: range) -> TensorValue:
+        """Some outputs of a linear layer."""
+        return x @ self.matrix(name, self.checkpoint.weight(name, outputs, self.config.width).shard(0, own)).T
 
-    def matrix(self, name: str, rows: int, columns: int) -> TensorValue:
-        weight = self.checkpoint.weight(name, rows, columns)
+    def collect(self, x: TensorValue, name: str, inputs: int, own: range) -> TensorValue:
+        """What some inputs of a linear layer add to its result."""
+        return x @ self.matrix(name, self.checkpoint.weight(name, self.config.width, inputs).shard(1, own)).T
+
+    def summed(self, x: TensorValue) -> TensorValue:
+        return ops.all_reduce(x) if self.parallel else x
+
+    def table(self, name: str) -> TensorValue:
+        return self.matrix(name, self.checkpoint.weight(name, self.config.vocabulary, self.config.width))
+
+    def matrix(self, name: str, weight: Weight) -> TensorValue:
         if self.quantize:
             is_head = name == ("embed_tokens" if self.config.tied_head else "lm_head")
             weight = weight.quantize("q8_0" if is_head else self.quantize)  # The head suffers most from 4 bits.
@@ -170,10 +211,24 @@ def export(llama: Llama, model: Model, folder: Path) -> None:
     )
 
 
-def run(arguments: argparse.Namespace) -> None:
-    session = fusile.InferenceSession([DEVICES[arguments.device]()])
+def is_under_mpiexec() -> bool:
+    """MPICH's launcher, Open MPI's and Slurm's each leave a sign. Without one, MPI need not even be installed."""
+    return any(name in os.environ for name in ("PMI_SIZE", "PMIX_RANK", "OMPI_COMM_WORLD_SIZE"))
+
+
+def open_session(device: str, parallel: bool) -> fusile.InferenceSession:
+    """A machine's ranks take a GPU each, or share out the cores unless the launcher has."""
+    if not parallel:
+        return fusile.InferenceSession([DEVICES[device]()])
+    own = fusile.Accelerator(distributed.local_rank()) if device == "cuda" else DEVICES[device]()
+    share = max((os.cpu_count() or 1) // distributed.local_size(), 1)
+    return fusile.InferenceSession([own], num_threads=min(share, len(os.sched_getaffinity(0))))
+
+
+def run(arguments: argparse.Namespace, parallel: bool) -> None:
+    session = open_session(arguments.device, parallel)
     checkpoint = open_checkpoint(arguments.model)
-    llama, limit = Llama(checkpoint, arguments.quantize), checkpoint.config.context_length
+    llama, limit = Llama(checkpoint, arguments.quantize, parallel=parallel), checkpoint.config.context_length
     if arguments.export:
         return export(llama, session.load(llama.graph()), arguments.export)
     prompt = checkpoint.tokenizer.encode(arguments.prompt, raw=arguments.raw)
@@ -212,7 +267,12 @@ def main(command_line: Sequence[str] | None = None) -> int:
     add("--tokenize", action="store_true", help="only print the prompt's tokens, for examples/llama_c")
     arguments = parser.parse_args(command_line)
     try:
-        run(arguments)
+        parallel = is_under_mpiexec() and distributed.size() > 1
+        with contextlib.ExitStack() as silence:
+            if parallel and distributed.rank() > 0:  # All ranks have the same text.
+                silence.enter_context(contextlib.redirect_stdout(io.StringIO()))
+                silence.enter_context(contextlib.redirect_stderr(io.StringIO()))
+            run(arguments, parallel)
     except BrokenPipeError:  # As after `| head`. Python would complain again when it closes the stream.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt:

@@ -93,7 +93,7 @@ class ShapeValues:
         while pending:
             top = pending[-1]
             op = graph.producer(top)
-            if op is None or not _is_short(top):
+            if op is None or graph.has_effects(op) or not _is_short(top):
                 self._found.setdefault(top, None)
             elif top not in self._found:
                 if missing := [operand for operand in op.operands if operand not in self._found]:

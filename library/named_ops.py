@@ -1,5 +1,6 @@
 """The kernel for each op that the graph dialect names. Internal."""
 
+from .comm.collectives import collective, receive, send
 from .kv_cache.append import cache_append
 from .kv_cache.slots import cache_slots
 from .linalg.grouped import grouped_matmul
@@ -25,6 +26,9 @@ KERNELS = {
     "attention": attention,
     "cache_slots": cache_slots,
     "cache_append": cache_append,
+    **dict.fromkeys(("all_reduce", "all_gather", "reduce_scatter", "broadcast", "all_to_all"), collective),
+    "send": send,
+    "recv": receive,
     "sample": sample,
     "scan": scan,
     "scatter": scatter,

@@ -16,7 +16,7 @@ from xdsl.ir import Dialect
 from xdsl.irdl import OptionalDef, VariadicDef
 from xdsl.passes import ModulePass
 
-from .. import benchmark, lang, library, onnx_backend, ops, profiling, testing
+from .. import benchmark, distributed, lang, library, onnx_backend, ops, profiling, shmem, testing
 from ..ir.attributes import ShapedAttr
 from ..ir.module import DIALECTS
 from ..ir.syntax import Op
@@ -43,6 +43,8 @@ def pages() -> dict[str, str]:
         "ops": ("`fusile.ops`", _module(ops, "ops")),
         "lang": ("`fusile.lang`", _module(lang, "lang")),
         "library": ("`fusile.library`", _module(library, "library")),
+        "distributed": ("`fusile.distributed`", _module(distributed, "distributed")),
+        "shmem": ("`fusile.shmem`", _module(shmem, "shmem")),
         "benchmark": ("`fusile.benchmark`", _module(benchmark, "benchmark")),
         "profiling": ("`fusile.profiling`", _module(profiling, "profiling")),
         "testing": ("`fusile.testing`", _module(testing, "testing")),

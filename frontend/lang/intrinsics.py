@@ -25,6 +25,7 @@ from .hopper.tma import TensorMap, async_fence, suits_tma, tensor_map, tma_load,
 from .hopper.warpgroups import own_pairs, set_registers, wait_for_wgmma, warpgroup_matrix, wgmma
 from .pipelines import Stages, stages
 from .pointers import Pointer
+from .ranks import communicate
 from .state import builder
 from .tensor_cores import load_matrices, mma, store_matrices
 from .vectors import hold
@@ -41,6 +42,7 @@ __all__ = [
     "cluster",
     "cluster_barrier",
     "commit_copies",
+    "communicate",
     "copy_async",
     "fast_exp2",
     "has_wgmma",

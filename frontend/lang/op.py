@@ -145,6 +145,14 @@ class Op:
         for name, argument, output in zip(outputs.names, block.args, signature.outputs, strict=False):
             if argument.first_use is None and output.size != 0:
                 raise FusileError(f"it never stores to its output {name!r}; write {name}[index] = value")
+        if (
+            not signature.buffers
+            and signature.is_custom
+            and any(isinstance(x, kernel.CommunicateOp) for x in block.walk())
+        ):
+            raise FusileError(
+                "it calls other ranks, so it needs a lang.InOut; without one it might be dropped or merged"
+            )
         hints = [ref._layout_hint if isinstance(ref, Argument) else None for ref in (*results, *operands)]
         blocks = tuple((number, *hint) for number, hint in enumerate(hints) if hint) or None
         code = kernel.FuncOp.make(body=block, title=title, names=(*outputs.names, *inputs.names), blocks=blocks)

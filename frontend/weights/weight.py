@@ -101,6 +101,29 @@ class Weight:
         recipe = "quantize", self.encoding, target.name
         return Weight(self.name, Deferred(recipe, np.dtype(np.uint8), shape, encoded, [self._stored]), target.name)
 
+    def shard(self, axis: int, part: range) -> Weight:
+        """Some rows or columns, such as this rank's `distributed.share`. Nothing else of the weight is read or held.
+
+        Along the last axis of a quantized weight, the part must be whole blocks.
+        """
+        if type(axis) is not int or not -len(self.shape) <= axis < len(self.shape):
+            raise FusileError(f"cannot shard {self!r}: it has no axis {axis!r}")
+        axis %= len(self.shape)
+        if not isinstance(part, range) or part.step != 1 or not 0 <= part.start <= part.stop <= self.shape[axis]:
+            raise FusileError(f"cannot shard {self!r}: expected a range within {self.shape[axis]}, not {part!r}")
+        if len(part) == self.shape[axis]:
+            return self
+        start, stop = part.start, part.stop
+        if self.encoding and axis == len(self.shape) - 1:
+            encoding = Encoding.named(self.encoding)
+            if start % encoding.block_size or stop % encoding.block_size:
+                raise FusileError(f"cannot shard {self!r}: {part} cuts a block of {encoding.block_size} columns")
+            start, stop = encoding.bytes_for(start), encoding.bytes_for(stop)
+        whole, picked = self._stored, (*[slice(None)] * axis, slice(start, stop))
+        shape = (*whole.shape[:axis], stop - start, *whole.shape[axis + 1 :])
+        cut = Deferred(("shard", axis, start, stop), whole.dtype, shape, lambda stored: stored[picked], [whole])
+        return Weight(self.name, cut, self.encoding)
+
     def _encode(self, rows: Array, target: Encoding, blocks: Array) -> None:
         step = max(_QUANTIZED_AT_ONCE // self.shape[-1], 1)
         try:

@@ -7,6 +7,7 @@ from .anchors import AnchorOp, CallOp, CustomOp, MatmulOp, ProductOp, UpdateOp
 from .attention import AttentionOp, attention_type
 from .base import GraphOp, IndexOp, YieldOp
 from .buffers import ReadOp, WriteOp
+from .collectives import CollectiveOp, has_effects
 from .control import (
     BindingOp,
     CallBodyOp,
@@ -42,6 +43,7 @@ __all__ = [
     "CallBodyOp",
     "CallOp",
     "CausalConvOp",
+    "CollectiveOp",
     "ConcatOp",
     "ConstantOp",
     "ControlOp",
@@ -86,6 +88,7 @@ __all__ = [
     "decoded_type",
     "function_of",
     "functions_of",
+    "has_effects",
     "producer",
     "remove_unused_bodies",
     "symbols_in",
@@ -98,7 +101,8 @@ Graph = Dialect(
     "graph",
     [
         FuncOp, OutputOp, YieldOp, ConstantOp, DefaultOp, AssertOp, MapOp, IndexOp, ReduceOp, ViewOp, GatherOp,
-        ConcatOp, RelayoutOp, MatmulOp, ConvOp, CustomOp, UpdateOp, ReadOp, WriteOp, FusionOp,
+        ConcatOp, RelayoutOp, MatmulOp, ConvOp, CustomOp, UpdateOp, CollectiveOp,
+        ReadOp, WriteOp, FusionOp,
         DecodeOp, DecodedMatmulOp,
         AttentionOp, BodyOp, SizesOp, CallBodyOp, IfOp, WhileOp,
         ScanOp, ScatterOp, ArgsortOp, SearchOp,

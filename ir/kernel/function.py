@@ -23,11 +23,13 @@ from xdsl.traits import IsolatedFromAbove, NoTerminator
 
 from ...base.dtypes import DType
 from ...base.errors import FusileError
+from ...base.ranks import Call, Word
 from ..attributes import LiteralAttr, MapsAttr, RefAttr, describe_scalar, scalar_type, type_of
 from ..expr import Symbol, symbol, symbols_of
 from ..syntax import Op
 from .gpu import SharedOp
-from .indices import IndexedOp
+from .indices import INDEX, IndexedOp
+from .loops import runs_in_task
 from .memory import PrivateOp
 
 # How many threads run the model. A kernel may divide its work by it, but must not let it change the result.
@@ -59,9 +61,32 @@ class FuncOp(Op):
         """The symbols that the code reads."""
         return symbols_read_by(list(self.walk()))
 
+    @property
+    def calls(self) -> set[Call]:
+        """Those that it makes between ranks."""
+        return {Call[op.call.data.upper()] for op in self.walk() if isinstance(op, CommunicateOp)}
+
     def verify_(self) -> None:
         self.require(all(isinstance(argument, RefAttr) for argument in self.block.arg_types), "takes references only")
         self.require(len(self.get("checks") or ()) == len(self.get("showing") or ()), "needs a map for each check")
+
+
+@irdl_op_definition
+class CommunicateOp(Op):
+    """A call between ranks, which only the calling thread can make. `words` names each operand, as in `base.ranks`."""
+
+    name = "kernel.communicate"
+    SYNTAX: ClassVar = "$call %... words $words"
+    call = prop_def(LiteralAttr)
+    values = var_operand_def(INDEX)
+    words = prop_def(LiteralAttr)
+
+    def verify_(self) -> None:
+        words = self.words.data
+        self.require(isinstance(self.call.data, str) and self.call.data.upper() in Call.__members__, "no such call")
+        fits = isinstance(words, tuple) and all(type(word) is int and 0 < word < Word.ZERO for word in words)
+        self.require(fits and len(words) == len(self.values), "needs a word for each operand")
+        self.require(not runs_in_task(self), "cannot be in a parallel loop or a grid")
 
 
 @irdl_op_definition

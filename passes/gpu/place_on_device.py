@@ -34,6 +34,8 @@ from ..graph.editing import insert_before
 # The host cannot size a grid from data, so such a loop is shared among this many threads, which fill any GPU.
 _THREADS_FOR_UNKNOWN_EXTENT = 1 << 15
 
+_HOSTS_OWN = kernel.GridOp | kernel.CommunicateOp
+
 
 @dataclass(frozen=True)
 class PlaceOnDevice(ModulePass):
@@ -45,7 +47,8 @@ class PlaceOnDevice(ModulePass):
 
 
 def _is_launch(op: Operation) -> bool:
-    return isinstance(op, kernel.LoopOp)
+    """Whether the host must start it, in order with the other such ops."""
+    return isinstance(op, kernel.LoopOp | kernel.CommunicateOp)
 
 
 class _Placer:
@@ -82,6 +85,8 @@ class _Placer:
                 run = []
                 if isinstance(op, kernel.LoopOp):
                     self._load_captured(self._with_host_extents(op))
+                elif isinstance(op, kernel.CommunicateOp) and not self.on_device.isdisjoint(op.operands):
+                    raise _depends_on_data(op, "an argument of this call")
                 for inner in [] if _is_launch(op) else [b for region in op.regions for b in region.blocks]:
                     self.place(inner)
         self._run_on_one_thread(run)
@@ -89,8 +94,9 @@ class _Placer:
     def _run_on_one_thread(self, run: Sequence[Operation]) -> None:
         if not run:
             return
-        for inner in (inner for op in run for inner in op.walk() if isinstance(inner, kernel.GridOp)):
-            raise _depends_on_data(inner, "whether this launch happens, or how often,")
+        for inner in (inner for op in run for inner in op.walk() if isinstance(inner, _HOSTS_OWN)):
+            what = "launch" if isinstance(inner, kernel.GridOp) else "call"
+            raise _depends_on_data(inner, f"whether this {what} happens, or how often,")
         builder = Builder(run[-1])
         inside = {inner for op in run for inner in op.walk()}
         escaping = [x for op in run for x in op.results if any(use.operation not in inside for use in x.uses)]
@@ -147,5 +153,6 @@ class _Placer:
 
 
 def _depends_on_data(grid: Operation, what: str) -> LocatedError:
-    advice = "launch for the largest case, and test inside the kernel"
+    is_launch = isinstance(grid, kernel.GridOp)
+    advice = "launch for the largest case, and test inside the kernel" if is_launch else "use shapes or parameters"
     return LocatedError(f"{describe(grid)}: {what} depends on data, which only the GPU can read; {advice}{quote(grid)}")

@@ -64,7 +64,7 @@ def merge_views(function: graph.Function) -> None:
 
 def _replace_if_empty(op: graph.GraphOp) -> bool:
     """A tensor that never has an element needs none of its operands."""
-    if not op.operands or not op.results or graph.updated_by(op) or any(type_of(x).size != 0 for x in op.results):
+    if not op.operands or not op.results or graph.has_effects(op) or any(type_of(x).size != 0 for x in op.results):
         return False
     types = [type_of(result) for result in op.results]
     replace(

@@ -73,6 +73,7 @@ class _Call:
         self.allocator = _Allocator(self.gpu)
         self._callbacks = _Allocate(self.allocator.allocate), _Release(self.allocator.release)
         self._services = Services(SERVICES_VERSION, GPU_SCRATCH_THREADS, None, None, *map(_address, self._callbacks))
+        self._services.communicate, self._services.recipes = program.ranks
         self.use(self.gpu.driver.native_calls)
         self._status, self._status_is_zero = self.gpu.allocate(_STATUS_BYTES), False
         self._state = CallState(
@@ -147,7 +148,9 @@ class GpuExecutable:
         constants: Sequence[Array],
         buffers: Sequence[bool],
         outputs: int,
+        ranks: tuple[int, int] = (0, 0),
     ) -> None:
+        self.ranks = ranks  # For `Services.communicate` and `Services.recipes`.
         self.gpu, self.output_count, self._buffers = gpu, outputs, buffers
         self.has_checks, self.reads_back = code.has_checks, code.reads_back
         self._host_code = LoadedObject(object_files, ENTRY_POINT)

@@ -1,10 +1,10 @@
-"""Which ops must run before which, through data and through buffers."""
+"""Which ops must run before which, through data, through buffers, and through calls between ranks."""
 
 from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -27,7 +27,7 @@ class Order:
     Ranks are tuples, so that any number of steps can take the place of one.
     """
 
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: Block, communicates: Callable[[Operation], bool]) -> None:
         self.position = {op: number for number, op in enumerate(block.ops)}
         self.group_of: dict[Operation, Group] = {}
         self._rank: dict[Step, tuple[int, ...]] = {op: (number,) for op, number in self.position.items()}
@@ -37,10 +37,13 @@ class Order:
         since_write: dict[SSAValue, list[Operation]] = defaultdict(list)
         last_write: dict[SSAValue, list[Operation]] = defaultdict(list)
         gate: list[Operation] = []  # The latest op to bind a size from data, or to check one. Nothing may overtake it.
+        last_call: list[Operation] = []  # Every rank must make its calls in the source's order.
         for op in self.position:
             earlier = [source for operand in op.operands if (source := graph.producer(operand))] + gate
             if (isinstance(op, graph.BindingOp) and op.bound) or (gate and isinstance(op, graph.AssertOp)):
                 gate = [op]
+            if communicates(op):
+                earlier, last_call = earlier + last_call, [op]
             if isinstance(op, graph.ReadOp):
                 earlier += last_write[op.buffer]
                 since_write[op.buffer] += [op, *final_users(op.result)]

@@ -1,0 +1,1 @@
+"""What `fusile.shmem` is made of."""

@@ -1,0 +1,1 @@
+"""Collectives. They hand whole tensors to an engine: MPI or NCCL."""
