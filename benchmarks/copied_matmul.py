@@ -13,6 +13,7 @@ PUBLIC_IMPORTS = {
     r"from \.\.\.frontend\.lang import api as lang": "from fusile import lang",
     r"from \.\.\.[\w.]+ import": "from fusile import",
     r"from \.\.algorithm[\w.]* import": "from fusile.library import",
+    r"from \.\.structured import": "from fusile.library.structured import",
 }
 
 

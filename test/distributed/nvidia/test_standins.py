@@ -16,7 +16,9 @@ def libraries(tmp_path_factory):
     folder, roots = tmp_path_factory.mktemp("standins"), importlib.util.find_spec("nvidia").submodule_search_locations
     headers = [f"-isystem{root}/{name}/include" for root in roots for name in ("cu13", "nccl", "nvshmem")]
     for source, name in (("nccl.c", "libnccl.so.2"), ("nvshmem.c", "libnvshmem_host.so.3")):
-        options = ["-shared", "-fPIC", "-Wall", "-Werror", f"-Wl,-soname,{name},-Bsymbolic"]
+        # Not all warnings are errors, since NVSHMEM's own initialisers give one in C.
+        strict = [f"-Werror={x}" for x in ("implicit-function-declaration", "incompatible-pointer-types")]
+        options = ["-shared", "-fPIC", *strict, f"-Wl,-soname,{name},-Bsymbolic"]
         subprocess.run(["cc", *options, *headers, HERE / source, "-o", folder / name], check=True)
     return folder
 
