@@ -3,7 +3,7 @@
     %a = graph.map %x { exp }
     %b = graph.map %x { exp }      ==>      %a = graph.map %x { exp }
 
-Two reads of a buffer are equal if no write lies between them.
+Two reads of a buffer are equal if no write, and no call between ranks, lies between them.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from xdsl.traits import Pure
 
 from ...ir import graph
 from ...ir.structure import replace, structure_of
+from .effects import changed_during
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Cse(ModulePass):
                     first = earlier.setdefault((*inner.operands, structure_of(inner)), inner)
                 else:
                     first = inner
-                    for operand in inner.operands:
-                        reads.pop(operand, None)
+                    for buffer in changed_during(inner) if reads else ():
+                        reads.pop(buffer, None)
                 if first is not inner:
                     replace(inner, list(first.results))

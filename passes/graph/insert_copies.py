@@ -4,7 +4,7 @@
     graph.output %v, %x       ==>      graph.output (copy of %v), (copy of %x)
 
 That is: outputs, what is written to a buffer, views that a kernel cannot take as a prologue or that a body takes, and
-the read of a buffer that is still in use during or after the next write.
+the read of a buffer that is still in use during or after the next write, or the next call between ranks.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from xdsl.passes import ModulePass
 from ...ir import graph, kernel
 from ...ir.syntax import terminator
 from .editing import insert_before, new_copy
+from .effects import changed_during
 from .fusion.dataflow import final_users, is_free
 from .fusion.legality import prologue_refusal
 
@@ -66,7 +67,7 @@ def _copy_stale_reads(function: graph.Function) -> None:
     position = {op: number for number, op in enumerate(function.block.ops)}
     next_write: dict[SSAValue, int] = {}
     for op in reversed(position):
-        next_write |= dict.fromkeys(graph.updated_by(op), position[op])
+        next_write |= dict.fromkeys(changed_during(op), position[op])
         if isinstance(op, graph.ReadOp) and any(
             position[user] >= next_write.get(op.buffer, len(position)) for user in final_users(op.result)
         ):

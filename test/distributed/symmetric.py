@@ -18,6 +18,7 @@ from fusile import (
     TensorType,
     distributed,
     lang,
+    ops,
     shmem,
 )
 from support import assert_same, random_array
@@ -82,6 +83,32 @@ types = [TensorType(DType.float32, ["n"]), BufferType(DType.float32, [600]), Buf
 model = InferenceSession([DEVICE], num_threads=1).load(Graph("ring", lambda *given: pass_on(*given) + 1, types))
 inbox = shmem.zeros(DType.float32, [600])
 assert_same(model.execute(ROWS[RANK], inbox, signals)[0].to_numpy(), 2 * ROWS[BEFORE] + ROWS[AFTER] + 1, 1e-6, 1e-6)
+
+
+@lang.op("meet_twice", shape=lambda x, _: x)
+def meet_twice(out: lang.Output, x: lang.Input, _: lang.InOut) -> None:
+    shmem.barrier()
+    shmem.barrier()
+    lang.foreach(out, lambda at: x[at])
+
+
+def around_a_meeting(x, inbox, flags):
+    """The op does not take the inbox, yet no read of that may cross it."""
+    doubled, kept = inbox * 2, inbox[:300]
+    return meet_twice(inbox[300:] + ops.rebind(x, [300]), flags) + kept, doubled, inbox * 2
+
+
+if RANK == 0:
+    old = inbox.to_numpy().copy()
+    new = np.ones_like(old) if SIZE > 1 else old
+    meeting = InferenceSession([DEVICE], num_threads=1).load(Graph("meeting", around_a_meeting, types))
+    expected = old[300:] + ROWS[0] + old[:300], old * 2, new * 2
+    for found, wanted in zip(meeting.execute(ROWS[0], inbox, signals), expected, strict=True):
+        assert_same(found.to_numpy(), wanted)
+else:
+    shmem.barrier()
+    shmem.put(inbox, np.ones(600, np.float32), 0)
+    shmem.barrier()
 
 # None of these reaches another rank, so the job goes on.
 ordinary = Tensor.from_numpy(np.zeros(600, np.float32)).to(DEVICE)

@@ -25,12 +25,7 @@ class Grouping:
     """Each anchor takes its epilogue, then its prologue. The remaining ops group last, from the outputs backwards."""
 
     def __init__(self, block: Block, code_of: Callable[[graph.AnchorOp], kernel.FuncOp]) -> None:
-        def communicates(op: Operation) -> bool:
-            if isinstance(op, graph.ControlOp):
-                return any(communicates(inner) for body in op.bodies for inner in body.block.ops)
-            return isinstance(op, graph.CollectiveOp) or (isinstance(op, graph.UpdateOp) and bool(code_of(op).calls))
-
-        self.order = Order(block, communicates)
+        self.order = Order(block)
         self._ops = list(self.order.position)
         self._refusals: dict[tuple[Operation, Operation], str] = {}
         anchored = [self._start_at_anchor(op) for op in self._ops if isinstance(op, graph.AnchorOp)]

@@ -90,7 +90,7 @@ def is_needed_outside(order: Order, group: Group, op: Operation) -> bool:
 def _races_with_write(order: Order, group: Group, op: Operation, at: Coordinates | None, row: Dim) -> bool:
     """An update in place may read a buffer only at the element that it is about to write, if that is known."""
     write = group.write
-    if not (buffers := graph.updated_by(write or group.anchor)):
+    if (writer := write or group.anchor) is None or not (buffers := order.changed[writer]):
         return False
     written = write and write.map.data(group.accesses[write.value][0].at or ())
     for operand, needed in sources(op, at, row):

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from xdsl.ir import Block, Operation, SSAValue
 
 from ....ir import graph
+from ..effects import changed_during, may_communicate
 from .dataflow import final_users, is_free
 from .group import Group
 
@@ -27,8 +28,9 @@ class Order:
     Ranks are tuples, so that any number of steps can take the place of one.
     """
 
-    def __init__(self, block: Block, communicates: Callable[[Operation], bool]) -> None:
+    def __init__(self, block: Block) -> None:
         self.position = {op: number for number, op in enumerate(block.ops)}
+        self.changed = {op: changed_during(op) for op in block.ops}
         self.group_of: dict[Operation, Group] = {}
         self._rank: dict[Step, tuple[int, ...]] = {op: (number,) for op, number in self.position.items()}
         self._given_up: dict[Operation, int] = defaultdict(int)
@@ -42,12 +44,12 @@ class Order:
             earlier = [source for operand in op.operands if (source := graph.producer(operand))] + gate
             if (isinstance(op, graph.BindingOp) and op.bound) or (gate and isinstance(op, graph.AssertOp)):
                 gate = [op]
-            if communicates(op):
+            if may_communicate(op):
                 earlier, last_call = earlier + last_call, [op]
             if isinstance(op, graph.ReadOp):
                 earlier += last_write[op.buffer]
                 since_write[op.buffer] += [op, *final_users(op.result)]
-            for buffer in graph.updated_by(op):
+            for buffer in self.changed[op]:
                 earlier += last_write[buffer] + since_write.pop(buffer, [])
                 last_write[buffer] = [op]
             for source in dict.fromkeys(earlier):
