@@ -87,6 +87,8 @@ def zeros(dtype: Any, shape: Sequence[int]) -> Tensor:
     if not is_shape or len(shape) > MAX_RANK:
         raise FusileError(f"the shape must be a list of up to {MAX_RANK} sizes, not {shape!r}")
     element = DType.of(dtype)
+    if math.prod(filter(None, shape)) * element.itemsize > MAX_TENSOR_BYTES:
+        raise FusileError(f"the shape {list(shape)} is too large for a tensor of {element}")
     if not _heaps:
         init()
     _agree(Call.ZEROS, element, shape)

@@ -1,4 +1,4 @@
-"""One-sided calls. In an op's code they are compiled, and anywhere else they are made now."""
+"""One-sided calls. In an op's code they are compiled, and outside any graph they are made now."""
 
 from __future__ import annotations
 
@@ -163,6 +163,12 @@ class _InOp:
 
 
 def _caller() -> _Now | _InOp:
-    """A program that has not loaded the compiler is not in an op."""
-    state = sys.modules.get(f"{__name__.partition('.')[0]}.frontend.lang.state")
-    return _InOp() if state is not None and state.is_tracing() else _Now()
+    """A program that has not loaded the compiler is neither in an op nor in a graph."""
+    state, graph = (
+        sys.modules.get(f"{__name__.partition('.')[0]}.frontend.{x}") for x in ("lang.state", "graph.graph")
+    )
+    if state is not None and state.is_tracing():
+        return _InOp()
+    if graph is not None and graph.is_building():
+        raise FusileError("this shmem call would be made once, now, and not when the graph runs; put it in a custom op")
+    return _Now()

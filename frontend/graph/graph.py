@@ -42,6 +42,10 @@ def current_graph() -> Graph:
     return found
 
 
+def is_building() -> bool:
+    return _current.get() is not None
+
+
 def block_of(value: SSAValue) -> Block | None:
     return value.owner if isinstance(value.owner, Block) else value.owner.parent
 

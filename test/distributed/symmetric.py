@@ -125,6 +125,8 @@ for mistake, message in [
     (lambda: shmem.wait_until(signals, "<", 1), "the comparison is"),
     (lambda: shmem.zeros(DType.uint8, [2**20]), "ask for more with shmem.init"),
     (lambda: shmem.free(ordinary), "takes a tensor from shmem.zeros"),
+    (lambda: shmem.zeros(DType.int64, [2**55, 2**55, 0]), "too large"),
+    (lambda: Graph("early", lambda *_: shmem.barrier(), types), "put it in a custom op"),
     (shmem.init, "exists already"),
 ]:
     with pytest.raises(FusileError, match=message):
