@@ -43,6 +43,7 @@ class Call(enum.IntEnum):
     FREE = enum.auto()
     START_NCCL = enum.auto()
     END = enum.auto()
+    ABANDON = enum.auto()  # A model has failed after some of its calls.
 
 
 HEADER_WORDS = 5 + MAX_RANK

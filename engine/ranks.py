@@ -2,12 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 from ..base.errors import FusileError
 from ..codegen.machine import MachineCode, host_target
 from ..runtime.devices import Device, GpuDevice, gpu_of
+from ..runtime.gpu.streams import Stream
 from ..runtime.ranks.job import Job, job
 from ..runtime.ranks.recipes import Engine
+from ..runtime.tensor import Tensor
 from .cache.host_objects import host_object
+from .model import Model
+
+
+class RankModel(Model):
+    """One that calls other ranks."""
+
+    def execute(self, *inputs: Any) -> list[Tensor]:
+        return running_job().in_step(super().execute, *inputs)
+
+    def _execute(self, inputs: Sequence[Any], stream: Stream | None) -> list[Tensor]:
+        return running_job().in_step(super()._execute, inputs, stream)
 
 
 def running_job() -> Job:

@@ -22,24 +22,24 @@ def start_model(artifact: Artifact, device: Device | None, threads: int) -> Mode
     """The device is the CPU by default."""
     for port in (*artifact.inputs, *artifact.outputs):
         _ = port.dtype.numpy  # NumPy must know bfloat16 before a call can take or give it.
-    ranks = (0, 0)
+    ranks, model = (0, 0), Model
     if artifact.calls:
-        from .ranks import engine_for
+        from .ranks import RankModel, engine_for
 
         engine = engine_for(device, for_collectives=min(artifact.calls) < Call.PUT)
-        ranks = engine.function, engine.recipes
+        ranks, model = (engine.function, engine.recipes), RankModel
     if isinstance(device, GpuDevice):
         assert artifact.device_code is not None
         buffers = [each.is_buffer for each in artifact.inputs]
         code = artifact.object_files, artifact.device_code
         program = GpuExecutable(gpu_of(device), *code, artifact.constants, buffers, len(artifact.outputs), ranks)
-        return Model(artifact, program)
+        return model(artifact, program)
     services = services_for(threads, thread_pool_object)
     if artifact.calls:  # All models for the CPU have the same engine.
         services.communicate, services.recipes = ranks
     updated = [position for position, each in enumerate(artifact.inputs) if each.is_buffer]
     executable = Executable(artifact.object_files, artifact.constants, len(artifact.outputs), services, updated)
-    return Model(artifact, executable)
+    return model(artifact, executable)
 
 
 def thread_pool_object() -> bytes:

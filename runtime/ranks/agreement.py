@@ -36,6 +36,8 @@ def described(header: Words) -> str:
     call = Call(header[Word.CALL])
     if call in (Call.END, Call.START_NCCL):
         return "is ending" if call is Call.END else "loads its first GPU model with collectives"
+    if call is Call.ABANDON:
+        return "has failed partway through a model"
     name = f"shmem.{call.name.lower()}" if call >= Call.PUT else call.name.lower()
     if call in (Call.ALL_REDUCE, Call.REDUCE_SCATTER):
         name += f" ({REDUCTIONS[header[Word.REDUCTION]]})"

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import atexit
+import ctypes
 import os
 import sys
 import time
 from collections.abc import Callable
 from functools import cache
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 from ...base.errors import FusileError
 from ...base.ranks import Call, Word
@@ -19,6 +20,9 @@ from .recipes import Do, Engine, require
 from .world import world
 
 _LAST_WORDS_SECONDS = 0.3  # The launcher drops what it has not passed on when a rank aborts.
+_libc = ctypes.CDLL(None)
+
+T = TypeVar("T")
 
 
 class Job:
@@ -29,6 +33,7 @@ class Job:
         self._engines: dict[Gpu | None, Engine] = {}
         self._with_collectives: set[Gpu | None] = set()
         self._failure = ""
+        self._has_called = ctypes.c_bool()  # Since the latest model began to run.
         atexit.register(self._end)
 
     def engine(self, gpu: Gpu | None = None, *, for_collectives: bool = False) -> Engine:
@@ -54,7 +59,22 @@ class Job:
         if gpu is not None and gpu.is_simulated:
             synchronize = gpu.driver.native_calls.synchronize
             first.append(Do(synchronize, [Word.STREAM], lambda code, _: str(gpu.driver.failure(code, ""))))
-        self.engine(gpu).define({call: [*first, *steps] for call, steps in recipes.items()})
+        note = Do(_libc.memset, (ctypes.addressof(self._has_called), 1, 1))
+        self.engine(gpu).define({call: [*first, *steps, note] for call, steps in recipes.items()})
+
+    def in_step(self, run: Callable[..., T], *arguments: object) -> T:
+        """Run a model. If it fails after a call, all ranks' must, or this one's next run would answer their old one."""
+        self._has_called.value = False
+        try:
+            return run(*arguments)
+        except FusileError as error:
+            if self._has_called and not self._failure:
+                self._has_called.value = False
+                try:
+                    self.engine().call(Call.ABANDON, {})
+                except FusileError as disagreement:
+                    error.add_note(str(disagreement))
+            raise
 
     def _fail(self, reason: str) -> None:
         """The ranks are out of step from now on."""

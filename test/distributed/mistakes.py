@@ -34,6 +34,20 @@ def caught():
             print(error)
 
 
+def fails_partway():
+    """Both ranks may fail and go on. If only one does, its second run must not answer the other's first."""
+    types = [TensorType(DType.float32, [2]), TensorType(DType.int64, [2])]
+    graph = Graph("lookup", lambda x, at: ops.all_reduce(ops.all_reduce(x)[at]), types)
+    model = InferenceSession(num_threads=1).load(graph)
+    for at in (2, 0, 2 * RANK, 0):
+        try:
+            outcome = model.execute(np.ones(2, np.float32), np.full(2, at))[0].to_numpy()
+        except FusileError as error:
+            outcome = error
+        if RANK == 0:
+            print(outcome, flush=True)
+
+
 def all_receive():
     run(lambda x: ops.recv(x.type, (RANK + 1) % SIZE))
 

@@ -27,6 +27,7 @@ def test_each_call_matches_numpy(script, device, ranks):
         ("shapes", 2, r"mistakes.py:\d+: all_reduce: the ranks disagree: rank 0 .* float32\[4\], but .* float32\[5\]"),
         ("order", 2, r"rank 0 calls broadcast from rank 0 of float32\[4\], but rank 1 calls all_reduce \(sum\)"),
         ("caught", 2, r"(?s)an earlier call has failed.*ends the job: .*\(min\).*\(max\)"),
+        ("fails_partway", 2, r"out of range.*\n\[4. 4.\]\n.*but rank 1 has failed partway through a model"),
         ("all_receive", 3, r"deadlock: rank 0 calls recv of float32\[4\] and waits for rank 1; rank 1 .*; rank 2"),
         ("never_received", 2, r"rank 0 calls send of float32\[4\], but rank 1 is ending"),
         ("raises", 2, "rank 1 ends the job: it has died of ZeroDivisionError"),
