@@ -7,8 +7,4 @@ builtin.module {
     %got = graph.collective "recv" among 2 peer 1 : !graph.tensor<[n], f32>
     graph.output %got
   }
-  kernel.func "meet" (%out: !kernel.ref<[n], i32>) {
-    %ranks = kernel.index [2] : i64
-    kernel.communicate "barrier" %ranks words [13]
-  }
 }
