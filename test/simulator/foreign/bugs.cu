@@ -144,7 +144,7 @@ KERNEL traps(int* x) {
     if (ME == 33) __trap();
 }
 KERNEL prints_garbage(int* x) {
-    printf("%s", (char*)x + 1000);
+    printf("%s", (char*)x + 256);  // Further on, there may be another allocation.
 }
 
 KERNEL fine_early_return(int* x) {
