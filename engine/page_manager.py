@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import numbers
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ import numpy as np
 
 from ..base.arrays import Array
 from ..base.errors import FusileError
+from ..base.integers import is_integer
 
 
 class Step(NamedTuple):
@@ -126,7 +126,6 @@ class PageManager:
 
 
 def _count(value: Any, name: str, least: int = 0) -> int:
-    is_integer = type(value) is int or (isinstance(value, numbers.Integral) and not isinstance(value, bool))
-    if not is_integer or not least <= int(value) < 2**31:
+    if not is_integer(value) or not least <= int(value) < 2**31:
         raise FusileError(f"{name} must be an integer from {least} to {2**31 - 1}, not {value!r}")
     return int(value)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..base.errors import FusileError
+from ..base.integers import is_integer
 from ..codegen.machine import MachineCode, host_target
 from ..runtime.devices import Device, GpuDevice, gpu_of
 from ..runtime.gpu.streams import Stream
@@ -67,8 +68,9 @@ def local_size() -> int:
 
 def share(count: int, unit: int = 1) -> range:
     """This rank's part of `range(count)`, cut at multiples of `unit`. The first get more, and some may get none."""
-    if type(count) is not int or type(unit) is not int or count < 0 or unit < 1:
+    if not is_integer(count) or not is_integer(unit) or count < 0 or unit < 1:
         raise FusileError(f"share takes a count from 0 and a unit from 1, not {count!r} and {unit!r}")
+    count, unit = int(count), int(unit)
     each, rest = divmod(-(-count // unit), size())
     start, stop = (min((number * each + min(number, rest)) * unit, count) for number in (rank(), rank() + 1))
     return range(start, stop)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..base.dtypes import DType
 from ..base.errors import FusileError, LocatedError, error_at_caller
+from ..base.integers import is_integer
 from ..base.limits import MAX_INTERMEDIATE_RANK, MAX_TENSOR_BYTES
 from .expr import Dim, Expr, format_shape, product, proves_le, recombine, symbol
 from .index_map import Shape, counts_to, ravel
@@ -21,7 +21,7 @@ def as_dim(size: Any) -> Dim:
         return size
     if isinstance(size, str) and size:
         return symbol(size)
-    if isinstance(size, numbers.Integral) and not isinstance(size, bool):
+    if is_integer(size):
         return int(size)
     raise FusileError(f"a size must be an integer, a name or an expression of sizes, not {size!r}")
 

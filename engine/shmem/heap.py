@@ -8,6 +8,7 @@ from typing import Any
 
 from ...base.dtypes import DType
 from ...base.errors import FusileError
+from ...base.integers import is_integer
 from ...base.limits import MAX_RANK, MAX_TENSOR_BYTES
 from ...base.ranks import Call, Word
 from ...runtime import dlpack
@@ -75,20 +76,20 @@ def init(heap_bytes: int = _DEFAULT_BYTES, device: Device | None = None) -> None
     """Make the heap on a device, by default the CPU. All ranks call it, once. `zeros` does if they have not."""
     if _heaps:
         raise FusileError("the symmetric heap exists already; call shmem.init once, before shmem.zeros")
-    if type(heap_bytes) is not int or not 0 < heap_bytes <= MAX_TENSOR_BYTES:
+    if not is_integer(heap_bytes) or not 0 < heap_bytes <= MAX_TENSOR_BYTES:
         raise FusileError(f"heap_bytes must be a positive number of bytes, not {heap_bytes!r}")
     check_device(device := CPU() if device is None else device)
-    _heaps.append(SymmetricHeap(heap_bytes, device))
+    _heaps.append(SymmetricHeap(int(heap_bytes), device))
 
 
 def zeros(dtype: Any, shape: Sequence[int]) -> Tensor:
     """A symmetric tensor. All ranks ask for the same ones in the same order, and wait for each other here."""
-    is_shape = isinstance(shape, tuple | list) and all(type(size) is int and 0 <= size < 2**56 for size in shape)
+    is_shape = isinstance(shape, tuple | list) and all(is_integer(size) and 0 <= size < 2**56 for size in shape)
     if not is_shape or len(shape) > MAX_RANK:
         raise FusileError(f"the shape must be a list of up to {MAX_RANK} sizes, not {shape!r}")
-    element = DType.of(dtype)
+    element, shape = DType.of(dtype), [int(size) for size in shape]
     if math.prod(filter(None, shape)) * element.itemsize > MAX_TENSOR_BYTES:
-        raise FusileError(f"the shape {list(shape)} is too large for a tensor of {element}")
+        raise FusileError(f"the shape {shape} is too large for a tensor of {element}")
     if not _heaps:
         init()
     _agree(Call.ZEROS, element, shape)

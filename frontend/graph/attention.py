@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...base.errors import FusileError
+from ...base.integers import is_integer
 from ...ir import graph
 from ...ir.expr import maximum, minimum
 from .broadcasting import agree, stretch_to
@@ -30,7 +31,7 @@ def make_attention(
     """A `graph.attention`, whose docstring names the extra operands. Nothing is broadcast."""
     if not isinstance(causal, numbers.Integral | np.bool_):
         raise FusileError(f"causal must be True or False, not {causal!r}")
-    if isinstance(window, numbers.Integral) and not isinstance(window, bool):
+    if is_integer(window):
         window = int(window)
     if isinstance(scale, numbers.Real) and not isinstance(scale, bool):
         scale = float(scale)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...base.dtypes import DType
 from ...base.errors import FusileError
+from ...base.integers import is_integer
 from ...base.ranks import REDUCTIONS
 from ...ir import graph
 from ...ir.expr import Dim, floordiv, mod
@@ -84,7 +84,7 @@ def _call(kind: str, x: TensorValue, shape: Sequence[Dim], **details: Any) -> Te
 
 
 def _rank(rank: Any) -> int:
-    if isinstance(rank, bool) or not isinstance(rank, numbers.Integral) or not 0 <= int(rank) < job_size():
+    if not is_integer(rank) or not 0 <= int(rank) < job_size():
         raise FusileError(f"expected a rank from 0 to {job_size() - 1}, as a Python integer, not {rank!r}")
     return int(rank)
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 from ...base.dtypes import promote
 from ...base.errors import FusileError
+from ...base.integers import is_integer
 from ...ir import graph
 from ...ir.builder import Scalar
 from ...ir.expr import Dim, ceildiv, floordiv, format_shape, maximum, minimum, mod, product
@@ -98,7 +98,7 @@ def _operands(x: Any, weights: Any, groups: Any) -> tuple[TensorValue, TensorVal
     if x.ndim < 3 or weights.ndim != x.ndim:
         shapes = f"{format_shape(x.shape)} and {format_shape(weights.shape)}"
         raise FusileError(f"the input and the filters need two axes and then the same spatial axes, but are {shapes}")
-    if isinstance(groups, bool) or not isinstance(groups, Integral) or groups < 1:
+    if not is_integer(groups) or groups < 1:
         raise FusileError(f"groups must be a positive integer, not {groups!r}")
     dtype = promote(x.dtype, weights.dtype)
     check_kind(dtype, NUMERIC)

@@ -12,6 +12,7 @@ from xdsl.ir import Block, Operation
 from ...base.arrays import Array, aligned_zeros
 from ...base.dtypes import DType, Number
 from ...base.errors import FusileError, suggest
+from ...base.integers import is_integer
 from ...ir import graph
 from ...ir.attributes import TensorAttr, scalar_type
 from ...ir.builder import Builder, Scalar
@@ -183,7 +184,7 @@ def require_sizes(shape: Sequence[Dim]) -> None:
 
 
 def normalize_axis(axis: Any, rank: int) -> int:
-    if isinstance(axis, bool) or not isinstance(axis, int | np.integer):
+    if not is_integer(axis):
         raise FusileError(f"an axis must be an integer, not {axis!r}")
     if not -rank <= axis < rank:
         raise FusileError(f"axis {axis} is out of range for a tensor of rank {rank}")

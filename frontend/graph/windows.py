@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...base.errors import FusileError
+from ...base.integers import is_integer
 from ...ir.expr import Dim, ceildiv, floordiv, maximum, minimum
 from ...ir.index_map import Shape
 from ...ir.types import as_dim
@@ -63,7 +64,7 @@ def per_axis(name: str, given: Any, rank: int) -> list[Any]:
 
 def counts_per_axis(name: str, given: Any, rank: int, least: int = 1) -> list[int]:
     counts = per_axis(name, given, rank)
-    if not all(isinstance(n, int | np.integer) and not isinstance(n, bool) and n >= least for n in counts):
+    if not all(is_integer(n) and n >= least for n in counts):
         raise FusileError(f"{name} must be integers of at least {least}, not {given!r}")
     return [int(count) for count in counts]
 

@@ -15,6 +15,7 @@ from ...base.deferred import Deferred, materialize
 from ...base.dtypes import DType
 from ...base.encodings import Encoding
 from ...base.errors import FusileError, suggest
+from ...base.integers import is_integer
 from ...base.limits import MAX_INTERMEDIATE_RANK, MAX_TENSOR_BYTES
 from ...base.mapped_file import MappedFile
 from .groups import blocks_of_groups
@@ -106,9 +107,9 @@ class Weight:
 
         Along the last axis of a quantized weight, the part must be whole blocks.
         """
-        if type(axis) is not int or not -len(self.shape) <= axis < len(self.shape):
+        if not is_integer(axis) or not -len(self.shape) <= axis < len(self.shape):
             raise FusileError(f"cannot shard {self!r}: it has no axis {axis!r}")
-        axis %= len(self.shape)
+        axis = int(axis) % len(self.shape)
         if not isinstance(part, range) or part.step != 1 or not 0 <= part.start <= part.stop <= self.shape[axis]:
             raise FusileError(f"cannot shard {self!r}: expected a range within {self.shape[axis]}, not {part!r}")
         if len(part) == self.shape[axis]:

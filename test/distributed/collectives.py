@@ -113,6 +113,14 @@ def fusion_and_the_cache():
         model.export("libnever.so")
 
 
+def shares():
+    for count, unit in [(10, 1), (np.uint8(250), np.uint8(32)), (1, 4)]:
+        parts = distributed.share(count, unit)
+        ends = outputs(compiled(ops.all_gather, own := np.array([parts.start, parts.stop])), own)[0].tolist()
+        assert ends[0] == 0 and ends[1:-1:2] == ends[2::2] and ends[-1] == count
+        assert all(end % int(unit) == 0 or end == count for end in ends)
+
+
 def mistakes():
     x = np.zeros(2 * SIZE + 1, np.float32)
     for function, message in [
@@ -133,5 +141,6 @@ reductions(list(DType)[::-1] if "--every-dtype" in sys.argv else [DType.float32,
 messages()
 effects()
 fusion_and_the_cache()
+shares()
 mistakes()
 print(f"rank {RANK} of {SIZE} is done")

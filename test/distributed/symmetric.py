@@ -81,7 +81,7 @@ def pass_on(out: lang.Output, x: lang.Input, inbox: lang.InOut, flags: lang.InOu
 
 types = [TensorType(DType.float32, ["n"]), BufferType(DType.float32, [600]), BufferType(DType.int64, [4])]
 model = InferenceSession([DEVICE], num_threads=1).load(Graph("ring", lambda *given: pass_on(*given) + 1, types))
-inbox = shmem.zeros(DType.float32, [600])
+inbox = shmem.zeros(DType.float32, [np.int16(600)])
 assert_same(model.execute(ROWS[RANK], inbox, signals)[0].to_numpy(), 2 * ROWS[BEFORE] + ROWS[AFTER] + 1, 1e-6, 1e-6)
 
 

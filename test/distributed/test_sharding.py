@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
@@ -17,7 +18,7 @@ W = random_array((6, 96))
 def test_rows_stay_in_their_file_and_columns_are_copied_alone(tmp_path):
     save_file({"w": W}, tmp_path / "w.safetensors")
     whole = load_weights(tmp_path / "w.safetensors")["w"]
-    rows, columns = whole.shard(0, range(2, 5)).to_numpy(), whole.shard(-1, range(10, 30)).to_numpy()
+    rows, columns = whole.shard(0, range(2, 5)).to_numpy(), whole.shard(np.int8(-1), range(10, 30)).to_numpy()
     assert_same(rows, W[2:5])
     assert_same(columns, W[:, 10:30])
     assert MappedFile.place_of(rows) and columns.flags.c_contiguous
