@@ -2,6 +2,8 @@
 
 import functools
 import sys
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -136,6 +138,14 @@ def mistakes():
             graph_of(function, x)
 
 
+def saved_by_another_job():
+    with tempfile.TemporaryDirectory() as folder:
+        x, path = np.ones(3, np.float32), Path(folder, "saved.mlir")
+        path.write_text(str(graph_of(ops.all_reduce, x)).replace(f"among {SIZE}", f"among {SIZE + 1}"))
+        with pytest.raises(FusileError, match=f"built for {SIZE + 1} ranks, but the job has {SIZE}"):
+            outputs(load(path, device=DEVICE, threads=1), x)
+
+
 moves()
 reductions(list(DType)[::-1] if "--every-dtype" in sys.argv else [DType.float32, DType.uint32, DType.bfloat16])
 messages()
@@ -143,4 +153,5 @@ effects()
 fusion_and_the_cache()
 shares()
 mistakes()
+saved_by_another_job()
 print(f"rank {RANK} of {SIZE} is done")

@@ -113,6 +113,7 @@ def test_every_size_may_be_symbolic(dtype, on_gpu, monkeypatch):
 
 
 @long
+@pytest.mark.cpu_only  # A GPU has no thread count, and its plain matmul sums a single row in another order.
 def test_each_row_has_the_bits_of_a_plain_matmul_for_any_thread_count():
     weights, (x, offsets) = random_array((3, 1100, 150), seed=1), operands([1, 300, 5], 1100)
 
