@@ -12,11 +12,10 @@ from typing import Any
 
 from xdsl.dialects import arith
 
-from ..base.errors import LocatedError
 from ..base.target import Target
 from ..ir import kernel
 from ..ir.attributes import scalar_of
-from ..ir.locations import describe, quote
+from ..ir.locations import error_at
 from . import machine
 from .escapes import emit_escape
 from .gpu.launches import DeviceModule, emit_launcher
@@ -39,7 +38,7 @@ def check_escapes(codes: Sequence[kernel.FuncOp], target: Target) -> None:
     alone = ((op, reason) for op in every if (reason := _failure(_alone(op), target)))
     culprit, problem = next(alone, (every[0], problem))
     what = "this inline assembly" if isinstance(culprit, kernel.AsmOp) else culprit.get("callee")
-    raise LocatedError(f"{describe(culprit)}: LLVM cannot compile {what} for {target.name}: {problem}{quote(culprit)}")
+    raise error_at(culprit, f"LLVM cannot compile {what} for {target.name}: {problem}")
 
 
 def _kernels(codes: list[kernel.FuncOp], target: Target) -> str:

@@ -10,7 +10,7 @@ from typing import TypeVar
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, LocationAttr, NameLoc, NoneAttr, StringAttr, UnknownLoc
 from xdsl.ir import Operation
 
-from ..base.errors import excerpt
+from ..base.errors import LocatedError, excerpt
 
 Location = NameLoc
 OpT = TypeVar("OpT", bound=Operation)
@@ -43,6 +43,10 @@ def quote(op: Operation) -> str:
     """The op's source line with a caret under its column, to follow a message. It is empty if there is no source."""
     file, line, column = place_of(op) or ("", 0, 0)
     return excerpt(linecache.getline(file, line), column, column + 1)
+
+
+def error_at(op: Operation, problem: str) -> LocatedError:
+    return LocatedError(f"{describe(op)}: {problem}{quote(op)}")
 
 
 def renamed(op: Operation, name: str) -> Location:

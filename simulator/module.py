@@ -9,7 +9,7 @@ import threading
 from functools import cached_property
 
 from ..base.errors import FusileError, suggest
-from ..base.limits import MAX_BLOCK_THREADS, MAX_STATIC_SHARED_BYTES
+from ..base.limits import MAX_BLOCK_REGISTERS, MAX_BLOCK_THREADS, MAX_STATIC_SHARED_BYTES
 from .core.state import PARAMETER_WINDOW, WARPGROUP
 from .memory import Memory
 from .program import Program, function_address, link
@@ -20,7 +20,6 @@ _ADDRESS = re.compile(
     rf"(?:(?P<mask>0x[fF]{{2}}0*)\()?(?:generic\()?(?P<name>{NAME})\)?(?:\+(?P<offset>\d{{1,18}}))?\)?"
 )
 _MAX_PARAMETER_BYTES = 32764
-_REGISTERS = 65536  # Of a multiprocessor.
 _translating = threading.Lock()  # All machines share the handlers.
 
 
@@ -100,7 +99,7 @@ class Function:
         directives = self._definition.directives
         if self.required_block or "maxntid" in directives:
             threads = self.max_threads
-        most = _REGISTERS // align(threads, WARPGROUP) // max([1, *directives.get("minnctapersm", [])])
+        most = MAX_BLOCK_REGISTERS // align(threads, WARPGROUP) // max([1, *directives.get("minnctapersm", [])])
         return min([most, 256, *directives.get("maxnreg", [])]) // 8 * 8
 
     @cached_property

@@ -7,11 +7,10 @@ from typing import Any
 
 from xdsl.ir import Operation, SSAValue
 
-from ...base.errors import LocatedError
 from ...base.target import Target
 from ...ir import graph, kernel
 from ...ir.builder.core import constant_of
-from ...ir.locations import describe, quote
+from ...ir.locations import error_at
 from ..functions import Function
 from ..llvm import I8, I32, I64, POINTER, VOID, Emitter, Value, ir
 from .accesses import GpuAccess
@@ -130,5 +129,5 @@ def _cluster_size(grid: kernel.GridOp) -> int:
     declared = [op for op in grid.walk() if isinstance(op, kernel.ClusterOp)]
     for op in declared:
         if (size := op.size.data) != (first := declared[0].size.data):
-            raise LocatedError(f"{describe(op)}: the kernel's clusters have {first} blocks, not {size}{quote(op)}")
+            raise error_at(op, f"the kernel's clusters have {first} blocks, not {size}")
     return declared[0].size.data if declared else 1

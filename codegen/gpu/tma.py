@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ...base.errors import LocatedError
 from ...ir import kernel
-from ...ir.locations import describe, quote
+from ...ir.locations import error_at
 from ..llvm import I32, Value
 
 if TYPE_CHECKING:
@@ -25,7 +24,7 @@ def _copy(function: ThreadFunction, op: kernel.TmaOp, form: str, *barrier: Value
 def _load(function: ThreadFunction, op: kernel.TmaLoadOp, *_: Value) -> None:
     if op.barrier is None:
         problem = "tma_load needs a barrier, unless it is among the loads of a pipelined loop or of a ring's producer"
-        raise LocatedError(f"{describe(op)}: {problem}{quote(op)}")
+        raise error_at(op, problem)
     cast, mask = ("", "") if op.blocks is None else (".multicast::cluster", f", {2**op.blocks.data - 1}")
     form = f"shared::cluster.global.tile.mbarrier::complete_tx::bytes{cast} [$0], BOX, [BARRIER]{mask};"
     _copy(function, op, form, function.in_shared(function.values[op.barrier]))

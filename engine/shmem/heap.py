@@ -13,9 +13,9 @@ from ...base.limits import MAX_RANK, MAX_TENSOR_BYTES
 from ...base.ranks import Call, Word
 from ...runtime import dlpack
 from ...runtime.devices import CPU, Device, GpuDevice, check_device, gpu_of
+from ...runtime.gpu.gpu import current_on
 from ...runtime.gpu.tensors import GpuTensor
 from ...runtime.ranks.heaps import HEAP_ALIGNMENT, Heap, Nvshmem, Window
-from ...runtime.ranks.libraries import current_on
 from ...runtime.tensor import Tensor
 from ..ranks import running_job
 

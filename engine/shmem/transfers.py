@@ -13,12 +13,12 @@ from ...base.errors import FusileError
 from ...base.ranks import Call, Word
 from ...runtime.gpu.tensors import GpuTensor
 from ...runtime.ranks.heaps import SIGNAL_BYTES
+from ...runtime.ranks.recipes import LARGEST
 from ...runtime.tensor import Tensor
 from ..model_inputs import as_tensor
 from .heap import heap
 
 Words = dict[int, Any]
-_LARGEST = 2**63 - 1
 
 
 def put(destination: Any, source: Any, rank: Any, *, offset: Any = 0) -> None:
@@ -69,7 +69,7 @@ def wait_until(signals: Any, comparison: str, value: Any, *, index: Any = 0) -> 
         raise FusileError(f'the comparison is ">=" or "==", not {comparison!r}')
     caller, is_exact = _caller(), comparison == "=="
     words = _signal(caller, signals, index, value)
-    caller.call(Call.WAIT_UNTIL, words | {Word.OPTION: int(is_exact), Word.MOST: value if is_exact else _LARGEST})
+    caller.call(Call.WAIT_UNTIL, words | {Word.OPTION: int(is_exact), Word.MOST: value if is_exact else LARGEST})
 
 
 def fence() -> None:
@@ -130,7 +130,7 @@ class _Now:
 
     def number(self, given: Any, name: str) -> int:
         if not isinstance(given, numbers.Integral) or not -(2**56) < int(given) <= (
-            _LARGEST if name == "value" else 2**56
+            LARGEST if name == "value" else 2**56
         ):
             raise FusileError(f"{name} must be an integer of a sensible size, not {given!r}")
         return int(given)

@@ -8,7 +8,6 @@ from typing import Any
 from ...base.errors import FusileError
 from ...base.ranks import Call
 from ...ir import kernel
-from ...ir.builder.mbarriers import as_operand
 from .pointers import Pointer
 from .state import builder
 
@@ -21,5 +20,5 @@ def communicate(call: Call, words: Mapping[int, Any]) -> None:
     values = [x.address if isinstance(x, Pointer) else x for x in words.values()]
     if any(getattr(value, "lanes", 1) > 1 for value in values):
         raise FusileError("a call between ranks takes single numbers, not vectors")
-    operands = [as_operand(into, value) for value in values]
+    operands = [into.index_operand(value) for value in values]
     into.insert(kernel.CommunicateOp.make(operands, call=call.name.lower(), words=tuple(map(int, words))))

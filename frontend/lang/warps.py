@@ -6,13 +6,12 @@ from typing import Any
 
 from ...base.dtypes import DType, integer_type
 from ...base.errors import FusileError
+from ...base.limits import ALL_LANES
 from ...ir import kernel
 from ...ir.attributes import scalar_type
 from ...ir.builder import Builder, Operand, Scalar
 from .gpu import running_grid
 from .state import builder
-
-ALL_LANES = 0xFFFFFFFF
 
 
 def thread_builder(what: str) -> Builder:

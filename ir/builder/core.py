@@ -263,6 +263,9 @@ class CoreBuilder:
         names[LANE] = lane_variable(lanes).expr
         return [substitute(dim, names) for dim in op.index.results]
 
+    def index_operand(self, number: Operand) -> SSAValue:
+        return self.materialize(self.expression(number))
+
     def materialize(self, dim: Dim) -> SSAValue:
         if isinstance(dim, int):
             return self.constant(dim, DType.int64).ssa

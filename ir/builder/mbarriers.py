@@ -9,7 +9,7 @@ from .. import kernel
 from ..attributes import RefAttr
 from ..types import TensorType
 from .control import Builder
-from .scalar import Index, Operand
+from .scalar import Index
 
 
 def new_barriers(builder: Builder, arrivals: list[int], thread: Index, *, across_cluster: bool) -> SSAValue:
@@ -24,7 +24,3 @@ def new_barriers(builder: Builder, arrivals: list[int], thread: Index, *, across
     builder.branch(builder.compare("equal", thread, 0), start)
     builder.insert(kernel.ClusterBarrierOp.make() if across_cluster else kernel.BarrierOp.make())
     return memory
-
-
-def as_operand(builder: Builder, number: Operand) -> SSAValue:
-    return builder.materialize(builder.expression(number))

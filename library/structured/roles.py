@@ -6,10 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ...base.limits import WARP_SIZE, WARPGROUP_SIZE
+from ...base.limits import MAX_BLOCK_REGISTERS, WARP_SIZE, WARPGROUP_SIZE
 from ...frontend.lang import api as lang
 
-_REGISTERS = 2**16  # Of a block.
 _PRODUCER_REGISTERS = 40  # They hold its addresses and counters.
 
 
@@ -33,7 +32,7 @@ class Roles:
         """Call `produce()` in one thread, and `consume(number)` in each consumer, which gets the spare registers."""
         # Through a shuffle, ptxas sees that a warp's lanes agree, and keeps what follows from it in uniform registers.
         group = lang.opaque(min(max(lang.shuffle(lang.thread_idx.x // WARPGROUP_SIZE, 0), 0), self.consumers))
-        at_first = _REGISTERS // self.threads // 8 * 8
+        at_first = MAX_BLOCK_REGISTERS // self.threads // 8 * 8
         trades = lang.intrinsics.has_wgmma() and self.consumers > 1  # One has all that it can use.
         if group == 0:
             if trades:

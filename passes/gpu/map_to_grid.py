@@ -43,7 +43,7 @@ def _map(loop: kernel.ParallelOp) -> None:
     count = maximum(builder.expression(builder.wrap(loop.operands[0])), 0)
 
     def run(task: Any) -> None:
-        inline_body(loop, builder.scope.block, [builder.materialize(builder.expression(task))])
+        inline_body(loop, builder.scope.block, [builder.index_operand(task)])
 
     if builder.in_task:
         builder.loop(count, [], lambda task, _: run(task))

@@ -24,7 +24,7 @@ from ...ir import graph, kernel
 from ...ir.attributes import RefAttr, type_of
 from ...ir.builder import Builder
 from ...ir.expr import Dim, round_up
-from ...ir.locations import describe
+from ...ir.locations import describe, error_at
 from ...ir.structure import erase, remove_unused, replace
 from ...ir.syntax import FLAG
 from ...ir.types import TensorType
@@ -33,7 +33,6 @@ from .pipelining.bodies import (
     PlainLoop,
     lagging_wait,
     loop_marked_by,
-    refusal,
     require_finished,
     tma_loads_in,
     within,
@@ -137,9 +136,9 @@ def _buffers(loop: scf.ForOp, memory: SSAValue, count: int) -> tuple[SSAValue, D
 def _check_role(mark: kernel.TakeStageOp, ops: list[Operation], blocks: int) -> None:
     for op in within(ops):
         if isinstance(op, kernel.PipelinedOp | kernel.TakeStageOp | kernel.RingOp):
-            raise refusal(op, "a loop over a ring's stages cannot hold another pipelined loop")
+            raise error_at(op, "a loop over a ring's stages cannot hold another pipelined loop")
     shared = {load.get("blocks") for load in tma_loads_in(ops)} - {None}
     # The proof needs each block's full barrier to hear from every producer.
     if mark.role.data == "producer" and shared != ({blocks} - {1}):
         found = f"loads for {max(shared)}" if shared else "shares no load"
-        raise refusal(mark, f"the ring has blocks={blocks}, which a step's shared loads must match, but it {found}")
+        raise error_at(mark, f"the ring has blocks={blocks}, which a step's shared loads must match, but it {found}")

@@ -25,7 +25,7 @@ from ...ir.attributes import RefAttr, scalar_of
 from ...ir.builder import Builder, Index
 from ...ir.expr import ceildiv, maximum, product
 from ...ir.index_map import unravel
-from ...ir.locations import describe, quote
+from ...ir.locations import error_at
 from ...ir.provider import provider_of
 from ...ir.structure import erase, inline_body, replace
 from ...ir.types import TensorType
@@ -155,4 +155,4 @@ class _Placer:
 def _depends_on_data(grid: Operation, what: str) -> LocatedError:
     is_launch = isinstance(grid, kernel.GridOp)
     advice = "launch for the largest case, and test inside the kernel" if is_launch else "use shapes or parameters"
-    return LocatedError(f"{describe(grid)}: {what} depends on data, which only the GPU can read; {advice}{quote(grid)}")
+    return error_at(grid, f"{what} depends on data, which only the GPU can read; {advice}")

@@ -61,7 +61,7 @@ def _vectorize(loop: kernel.SimdOp, target: Target) -> None:
     if lanes == 1 or not can_replay(loop.block):
 
         def inline(counter: Index, _: object) -> None:
-            inline_body(loop, builder.scope.block, [builder.materialize(builder.expression(counter))])
+            inline_body(loop, builder.scope.block, [builder.index_operand(counter)])
 
         builder.loop(count, [], inline)
         return

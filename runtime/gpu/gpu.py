@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
@@ -117,3 +118,13 @@ def _taken(queue: deque[T]) -> Iterator[T]:
             yield queue.popleft()
         except IndexError:
             return
+
+
+@contextmanager
+def current_on(gpu: Gpu) -> Iterator[None]:
+    """For native functions, which take the GPU from the thread's current context."""
+    entered = gpu.driver.enter()
+    try:
+        yield
+    finally:
+        gpu.driver.leave(entered)

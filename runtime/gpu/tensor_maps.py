@@ -23,6 +23,7 @@ from ...base.tensor_maps import (
     TENSOR_MAP_BYTES,
     TMA_ALIGNMENT,
 )
+from .gpu import current_on
 from .tensors import GpuTensor
 
 _Encoder = ctypes.CFUNCTYPE(ctypes.c_int, *ENCODER_ARGUMENTS)
@@ -46,15 +47,12 @@ def tensor_map(tensor: GpuTensor, box: Any, swizzle: Any, shape: Sequence[int] |
     strides = [math.prod(shape[axis:]) * tensor.dtype.itemsize for axis in range(rank - 1, 0, -1)]
     encoded = aligned_zeros((TENSOR_MAP_BYTES,), np.dtype(np.uint8))
     words, counts = ctypes.c_uint64 * rank, ctypes.c_uint32 * rank
-    entered = driver.enter()
-    try:
+    with current_on(tensor._gpu):
         code = _Encoder(driver.native_calls.encode_tensor_map)(
             *(encoded.ctypes.data, DATA_TYPE_CODES[tensor.dtype], rank, tensor.data_ptr),
             *(words(*shape[::-1]), words(*strides), counts(*sizes[::-1]), counts(*[1] * rank)),
             *(0, SWIZZLE_CODES[swizzle], PROMOTE_128_BYTES, 0),
         )
-    finally:
-        driver.leave(entered)
     if code:
         raise driver.failure(code, "cuTensorMapEncodeTiled failed")
     return TensorMap(tensor, encoded.tobytes())

@@ -8,9 +8,9 @@ from typing import Any
 
 from ...base.errors import FusileError
 from ...base.ranks import Call, Word
-from ..gpu.gpu import Gpu
+from ..gpu.gpu import Gpu, current_on
 from .agreement import Agreement
-from .libraries import current_on, nvidia_library
+from .libraries import nvidia_library
 from .recipes import Do, Entry, Operand, address_of, require
 from .world import DATA_TAG, World
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from ...base.errors import FusileError
 from ...base.ranks import Call, Word
-from ..gpu.gpu import Gpu
+from ..gpu.gpu import Gpu, current_on
 from .agreement import Agreement
 from .collectives import Recipes, count_fits, peer_exists
-from .libraries import current_on, nvidia_library
+from .libraries import nvidia_library
 from .recipes import LARGEST, Do, Entry, Operand, Sum, Words, address_of, require, within
 
 SIGNAL_BYTES = 8

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import importlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from ...base.errors import FusileError
-from ..gpu.gpu import Gpu
 
 
 def nvidia_library(name: str, need: str) -> Any:
@@ -19,13 +16,3 @@ def nvidia_library(name: str, need: str) -> Any:
         return ctypes.CDLL(finder.load_nvidia_dynamic_lib(name).abs_path)
     except (RuntimeError, OSError):
         raise FusileError(f'{need}, which cannot be loaded; run `pip install "fusile[nvidia]"`') from None
-
-
-@contextmanager
-def current_on(gpu: Gpu) -> Iterator[None]:
-    """Those libraries take the GPU from the thread's current context."""
-    entered = gpu.driver.enter()
-    try:
-        yield
-    finally:
-        gpu.driver.leave(entered)

@@ -6,7 +6,6 @@ from typing import Any
 
 from ....base.errors import FusileError
 from ....ir.builder import Builder, Operand
-from ....ir.builder.mbarriers import as_operand
 from ..state import builder, current
 from ..warps import thread_builder
 
@@ -34,4 +33,4 @@ def one_integer(name: str, number: Operand) -> Any:
     into = builder()
     if getattr(into.index(into.expression(number)), "lanes", 1) > 1:
         raise FusileError(f"{name} is one integer, not a vector")
-    return as_operand(into, number)
+    return into.index_operand(number)

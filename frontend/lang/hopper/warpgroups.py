@@ -6,7 +6,7 @@ from typing import Any
 
 from ....base.dtypes import DType
 from ....base.errors import FusileError
-from ....base.limits import WARP_SIZE, WARPGROUP_SIZE
+from ....base.limits import MAX_BLOCK_REGISTERS, WARP_SIZE, WARPGROUP_SIZE
 from ....ir import kernel
 from ....ir.builder import Builder
 from ....ir.kernel.indices import INDEX
@@ -98,7 +98,7 @@ def set_registers(count: int) -> None:
     require_count("count", count, 24, 256)
     if count % 8 or not isinstance(threads, int):
         raise FusileError(f"set_registers takes a multiple of 8, not {count}, in a block whose size is static")
-    into.insert(kernel.SetRegistersOp.make(count=count, more=count > 2**16 // threads // 8 * 8))
+    into.insert(kernel.SetRegistersOp.make(count=count, more=count > MAX_BLOCK_REGISTERS // threads // 8 * 8))
 
 
 def _warpgroup_builder(name: str) -> Builder:

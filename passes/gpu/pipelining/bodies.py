@@ -9,10 +9,9 @@ from xdsl.dialects import scf
 from xdsl.ir import Operation, SSAValue
 from xdsl.traits import IsTerminator, Pure
 
-from ....base.errors import LocatedError
 from ....ir import graph, kernel
 from ....ir.builder.core import constant_of
-from ....ir.locations import describe, quote
+from ....ir.locations import error_at
 
 _WRITES = kernel.StoreOp | kernel.StoreMatricesOp | kernel.AtomicAccessOp
 _READS = kernel.LoadOp | kernel.LoadMatricesOp | kernel.AtomicAccessOp
@@ -22,15 +21,11 @@ _SIGNALS = kernel.ArriveOp | kernel.BarrierOp | kernel.NamedBarrierOp | kernel.C
 _WGMMA = kernel.WgmmaOp | kernel.WgmmaFenceOp | kernel.WaitForWgmmaOp
 
 
-def refusal(op: Operation, problem: str) -> LocatedError:
-    return LocatedError(f"{describe(op)}: {problem}{quote(op)}")
-
-
 def loop_marked_by(mark: Operation) -> scf.ForOp:
     if not isinstance(loop := mark.parent_op(), scf.ForOp):
-        raise refusal(mark, "a pipelined loop cannot `break` or `return`, since later steps' loads have already begun")
+        raise error_at(mark, "a pipelined loop cannot `break` or `return`, since later steps' loads have already begun")
     if (constant_of(loop.lb), constant_of(loop.step)) != (0, 1):
-        raise refusal(mark, "a pipelined loop must count from 0 in steps of 1")
+        raise error_at(mark, "a pipelined loop must count from 0 in steps of 1")
     return loop
 
 
@@ -66,7 +61,7 @@ def tma_loads_in(ops: Sequence[Operation]) -> list[kernel.TmaLoadOp]:
     loads = [op for op in within(ops) if isinstance(op, kernel.TmaLoadOp) and op.barrier is None]
     for load in loads:
         if load not in ops:
-            raise refusal(load, "a stage's tma_load cannot be in a run-time branch or inner loop; use static_range")
+            raise error_at(load, "a stage's tma_load cannot be in a run-time branch or inner loop; use static_range")
     return loads
 
 
@@ -104,7 +99,7 @@ def require_finished(ops: Sequence[Operation], filled: Collection[SSAValue | Non
         else:
             continue
         if not any(isinstance(later, kind) and not later.pending.data for later in inside[position:]):
-            raise refusal(
+            raise error_at(
                 op, f"a later step's load would overwrite what this reads; call {name}, with none pending, in its step"
             )
 
@@ -139,14 +134,14 @@ class PlainLoop:
         *ops, end = (op for op in loop.body.block.ops if op is not mark and not isinstance(op, kernel.SharedOp))
         barriers = [op for op in ops if isinstance(op, kernel.BarrierOp) and op.lanes is None]
         if not barriers:
-            raise refusal(mark, "a pipelined loop needs a lang.barrier() between its loads and their use")
+            raise error_at(mark, "a pipelined loop needs a lang.barrier() between its loads and their use")
         cut = ops.index(barriers[0])
         loads, computes = ops[:cut], ops[cut + 1 : -1 if ops[-1] is barriers[-1] else None]
         filled = set(map(written_by, within(loads)))
         made = [op.result for op in loop.body.block.ops if isinstance(op, kernel.SharedOp) and op.aliased is None]
         staged: list[SSAValue] = [memory for memory in made if memory in filled]
         if not staged:
-            raise refusal(mark, "before its barrier, a pipelined loop must fill lang.shared memory that is made in it")
+            raise error_at(mark, "before its barrier, a pipelined loop must fill lang.shared memory that is made in it")
         _check_loads(loop, loads, computes, staged)
         _check_tma(loads, staged)
         require_finished(computes, staged)
@@ -159,21 +154,25 @@ def _check_loads(loop: scf.ForOp, loads: list[Operation], computes: list[Operati
     changed = {ref for op in within(computes) if (ref := written_by(op)) is not None}
     for op in within([*loads, *computes]):
         if isinstance(op, kernel.CommitCopiesOp | kernel.WaitForCopiesOp | kernel.PipelinedOp | kernel.RingOp):
-            raise refusal(op, "a pipelined loop commits and waits for its copies itself, and cannot hold another")
+            raise error_at(op, "a pipelined loop commits and waits for its copies itself, and cannot hold another")
         if isinstance(op, kernel.AccessOp) and op.flat is None:
-            raise refusal(op, "pipeline-loops needs offsets; run lower-layouts first")
+            raise error_at(op, "pipeline-loops needs offsets; run lower-layouts first")
         if op not in early and written_by(op) in staged:
-            raise refusal(op, "after a pipelined loop's barrier, the memory that it has loaded can only be read")
+            raise error_at(op, "after a pipelined loop's barrier, the memory that it has loaded can only be read")
     for op in within(loads):
         read, written = _read_by(op), written_by(op)
         is_own = written in staged or (isinstance(local := _owner(written), kernel.LocalOp) and local in early)
         is_allowed = is_own or op.regions or isinstance(op, kernel.LocalOp) or only_computes(op)
         if not is_allowed:
-            raise refusal(op, "before its barrier, a pipelined loop can only fill the shared memory that is made in it")
+            raise error_at(
+                op, "before its barrier, a pipelined loop can only fill the shared memory that is made in it"
+            )
         if not carried.isdisjoint(op.operands) or (read is not None and _may_overlap(read, changed)):
-            raise refusal(op, "a pipelined loop's loads run ahead, so they cannot depend on what earlier steps compute")
+            raise error_at(
+                op, "a pipelined loop's loads run ahead, so they cannot depend on what earlier steps compute"
+            )
         if read is not None and _may_overlap(read, staged):
-            raise refusal(op, "a pipelined loop can read what it has loaded only after its barrier")
+            raise error_at(op, "a pipelined loop can read what it has loaded only after its barrier")
 
 
 def _check_tma(loads: list[Operation], staged: list[SSAValue]) -> None:
@@ -181,7 +180,7 @@ def _check_tma(loads: list[Operation], staged: list[SSAValue]) -> None:
     plain = tma_loads_in(loads)
     for op in within(loads) if any(isinstance(op, kernel.TmaLoadOp) for op in within(loads)) else ():
         if written_by(op) in staged and (op not in plain or op.properties.get("blocks")):
-            raise refusal(op, "with TMA, a pipelined loop's loads must all be tma_load, with no barrier or blocks")
+            raise error_at(op, "with TMA, a pipelined loop's loads must all be tma_load, with no barrier or blocks")
 
 
 def _may_overlap(ref: SSAValue, others: Iterable[SSAValue]) -> bool:
@@ -206,7 +205,7 @@ def _needed(loads: list[Operation], users: list[Operation]) -> list[Operation]:
     for op in reversed(loads):
         if not wanted.isdisjoint(op.results):
             if not only_computes(op):
-                raise refusal(
+                raise error_at(
                     op, "this runs ahead with a pipelined loop's loads; move what is used later past the barrier"
                 )
             again.insert(0, op)

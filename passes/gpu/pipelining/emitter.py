@@ -11,19 +11,17 @@ from xdsl.dialects import scf
 from xdsl.ir import Operation, SSAValue
 
 from ....base.dtypes import DType
-from ....base.limits import WARP_SIZE
+from ....base.limits import ALL_LANES, WARP_SIZE
 from ....ir import kernel
 from ....ir.attributes import RefAttr
 from ....ir.builder import Builder, Index, Scalar
-from ....ir.builder.mbarriers import as_operand, new_barriers
+from ....ir.builder.mbarriers import new_barriers
 from ....ir.expr import Dim, maximum, minimum
 from ....ir.structure import copy_of_op
 from ....ir.syntax import terminator
 from ....ir.types import TensorType
 from .bodies import threads_touch_shared, tma_loads_in, within
 from .schedule import Action, Do, Role, Schedule
-
-_ALL_LANES = 0xFFFFFFFF
 
 
 def thread_number(builder: Builder, inside: Operation) -> Any:
@@ -140,7 +138,7 @@ class Emitter:
                 return results
             case Do.WAIT_FULL | Do.WAIT_EMPTY:
                 barrier = self._barrier(stage if action.do is Do.WAIT_FULL else schedule.depth + stage)
-                parity = as_operand(builder, (position // schedule.depth + action.lap) % 2)
+                parity = builder.index_operand((position // schedule.depth + action.lap) % 2)
                 builder.insert(kernel.WaitForPhaseOp.make([barrier, parity]))
             case Do.RELEASE:
                 self._release(self._barrier(schedule.depth + stage))
@@ -171,8 +169,8 @@ class Emitter:
     def _release(self, barrier: SSAValue) -> None:
         """One lane speaks for its warp in each block."""
         builder, lane, blocks = self.builder, self.thread % WARP_SIZE, self.schedule.blocks
-        builder.insert(kernel.BarrierOp.make([builder.constant(_ALL_LANES, DType.uint32).ssa]))
-        operands = [barrier, as_operand(builder, lane)] if blocks > 1 else [barrier]
+        builder.insert(kernel.BarrierOp.make([builder.constant(ALL_LANES, DType.uint32).ssa]))
+        operands = [barrier, builder.index_operand(lane)] if blocks > 1 else [barrier]
 
         def arrive() -> None:
             builder.insert(kernel.ArriveOp.make(operands))
@@ -184,9 +182,9 @@ class Emitter:
     ) -> tuple[list[Operation], list[Scalar] | None]:
         builder, body = self.builder, self.loop.body.block
         values: dict[SSAValue, SSAValue] = dict(zip(body.args[1:], (x.ssa for x in carried), strict=False))
-        values[body.args[0]] = as_operand(builder, step)
+        values[body.args[0]] = builder.index_operand(step)
         if self.work.stage is not None:
-            values[self.work.stage] = as_operand(builder, buffer)
+            values[self.work.stage] = builder.index_operand(buffer)
         copies: list[Operation] = []
         for op in part.ops:
             with builder.located_at(op):
